@@ -1,0 +1,34 @@
+"""Ratios and products that keep their precision, and their derivatives, in float32."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+
+@jax.custom_jvp
+def divide(a: Array, b: Array) -> Array:
+    """a / b. JAX's own derivative squares b, which overflows float32 for b near 1e±20."""
+    return a / b
+
+
+@divide.defjvp
+def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    (a, b), (da, db) = primals, tangents
+    ratio = divide(a, b)
+    return ratio, (da - ratio * db) * divide(jnp.ones_like(b), b)
+
+
+def divide_or(a: Array, b: Array, otherwise: Array | float) -> Array:
+    """a / b, or `otherwise` where b is zero, with no NaN in the gradient."""
+    zero = b == 0
+    return jnp.where(zero, otherwise, divide(a, jnp.where(zero, 1, b)))
+
+
+def shares(a: Array, b: Array) -> tuple[Array, Array]:
+    """a / (a + b) and b / (a + b), each to full relative precision; (1, 0) where both vanish."""
+    return divide_or(a, a + b, 1.0), divide_or(b, a + b, 0.0)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """a @ b at full precision: accelerators otherwise round float32 to TF32 or bfloat16."""
+    return jnp.matmul(a, b, precision="highest")

@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("MPLBACKEND", "agg")
+
+jax.config.update("jax_enable_x64", True)
+# Tests compile far longer than they run, and workers and reruns share many programs.
+jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parents[1] / ".cache" / "jax"))
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["float64", "float32"])
+def precision(request):
+    """Runs a test with JAX's default float set to each width; gives that dtype's name."""
+    with jax.enable_x64(request.param == "float64"):
+        yield request.param
