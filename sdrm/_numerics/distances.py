@@ -1,0 +1,53 @@
+"""Distances between rows: exactly zero for equal rows, with a finite gradient there."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from sdrm._numerics.arguments import is_traced
+from sdrm._numerics.arithmetic import matmul
+
+# In few dimensions neighbours are close, and differences cost little more than a product.
+_MOST_DIM_FOR_DIFFERENCES = 8
+_MOST_ROWS_FOR_MEDIAN = 2048
+
+
+def root(squared: Array) -> Array:
+    """The square root, with slope zero at zero: the symmetric choice at the tip of a cone."""
+    tip = squared <= 0
+    return jnp.where(tip, 0, jnp.sqrt(jnp.where(tip, 1, squared)))
+
+
+def squared_distances(a: Float[Array, "P D"], b: Float[Array, "Q D"]) -> Float[Array, "P Q"]:
+    """The squared Euclidean distance from each row of `a` to each row of `b`."""
+    if a.shape[1] <= _MOST_DIM_FOR_DIFFERENCES:
+        return jnp.sum((a[:, None] - b[None]) ** 2, axis=-1)
+    centre = jax.lax.stop_gradient(b.mean(axis=0, keepdims=True))
+    a, b = a - centre, b - centre
+    norms = jnp.sum(a**2, axis=1)[:, None] + jnp.sum(b**2, axis=1)[None]
+    squared = norms - 2 * matmul(a, b.T)
+    # A root would turn round-off of eps into a distance of √eps. Removing only the value keeps
+    # the curvature at equal rows.
+    round_off = squared < 16 * jnp.finfo(squared.dtype).eps * norms
+    return squared - jax.lax.stop_gradient(jnp.where(round_off, squared, 0))
+
+
+def median_distance(x: Float[Array, "P D"]) -> Float[Array, ""]:
+    """The median distance between rows (of a fixed draw of 2,048, if there are more).
+
+    Where most rows are equal it is the mean distance, and 1 where all are.
+    """
+    if len(x) > _MOST_ROWS_FOR_MEDIAN:
+        x = x[np.random.default_rng(0).choice(len(x), _MOST_ROWS_FOR_MEDIAN, replace=False)]
+    distances = _distances(x)
+    # NumPy selects a median in linear time, where XLA sorts.
+    xp = jnp if is_traced(distances) else np
+    pairs = xp.asarray(distances)[xp.triu_indices(len(x), 1)]
+    median, mean = xp.median(pairs), xp.mean(pairs)
+    return jnp.asarray(xp.where(median > 0, median, xp.where(mean > 0, mean, 1)), x.dtype)
+
+
+@jax.jit
+def _distances(x: Array) -> Array:
+    return root(squared_distances(x, x))

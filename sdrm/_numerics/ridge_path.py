@@ -1,0 +1,229 @@
+"""One decomposition that serves the ridge fit (HᵀH + Pλ)⁻¹Hᵀy at every ridge λ, zero included.
+
+Methods take ridges of any shape, which leads the shape of what they return. They are traceable,
+and differentiable in the ridge. Eigenvectors have no derivative where eigenvalues repeat, so
+derivatives in the data are taken by other means.
+"""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from sdrm._numerics.arithmetic import divide, divide_or, matmul
+
+# Multiples of eps below which an eigenvalue, or one minus a leverage, is round-off.
+_EIGENVALUE_ROUND_OFF = 8
+_LEVERAGE_ROUND_OFF = 64
+# A Gram matrix that was stored with few digits has negative eigenvalues up to this relative size.
+_NEGATIVE_TOLERANCE = 1e-4
+
+
+class _Modes(NamedTuple):
+    """Eigenvalues, the columns that go with them, and how to turn those into coefficients."""
+
+    eigenvalues: Array
+    basis: Array
+    readout: tuple[Array, ...]
+    resolution: Array
+
+
+class RidgePath(eqx.Module):
+    """The fits of targets (P, C) by features (P, D) or by a Gram matrix, in its eigenbasis.
+
+    Attributes:
+        eigenvalues: the min(P, D) leading ones of K/P, ascending; zero below `resolution`.
+        basis: their eigenvectors, with a zero column for each zero eigenvalue.
+        projections: the targets in that basis.
+        remainder: the part of the targets that no fit reaches.
+        slack: one minus each row's leverage at zero ridge.
+        nullity: the dimensions that no fit reaches, which is the sum of `slack`.
+        resolution: the least eigenvalue that round-off leaves distinct from zero.
+        lowest: the least eigenvalue as computed, before any was set to zero.
+    """
+
+    eigenvalues: Float[Array, " R"]
+    basis: Float[Array, "P R"]
+    projections: Float[Array, "R C"]
+    remainder: Float[Array, "P C"]
+    slack: Float[Array, " P"]
+    nullity: Float[Array, ""]
+    resolution: Float[Array, ""]
+    lowest: Float[Array, ""]
+    intercept: bool = eqx.field(static=True)
+    _readout: tuple[Array, ...]
+    _input_mean: Array
+    _target_mean: Array
+
+    @staticmethod
+    @eqx.filter_jit
+    def from_features(
+        x: Float[Array, "P D"],
+        y: Float[Array, "P C"],
+        *,
+        intercept: bool = False,
+        svd: bool = False,
+    ) -> "RidgePath":
+        """By the smaller of the covariance and the Gram matrix; coefficients are (D, C) weights.
+
+        With `svd`, a tall `x` is decomposed without squaring it. That costs a few times more, and
+        resolves eigenvalues down to eps² of the largest, as columns in unlike units need.
+        """
+        mean = _mean(x, intercept)
+        x = x - mean
+        if x.shape[1] < len(x):
+            modes = _singular_modes(x) if svd else _covariance_modes(x)
+        else:
+            modes = _gram_modes(matmul(x, x.T))
+            modes = modes._replace(readout=(*modes.readout, x.T))
+        return _assemble(modes, y, mean, intercept)
+
+    @staticmethod
+    @eqx.filter_jit
+    def from_gram(
+        gram: Float[Array, "P P"], y: Float[Array, "P C"], *, intercept: bool = False
+    ) -> "RidgePath":
+        """From the kernel between the rows, not divided by P; coefficients are (P, C) duals."""
+        mean = _mean(gram, intercept)
+        removed = mean.mean()
+        modes = _gram_modes(gram - mean - mean.T + removed if intercept else gram, removed)
+        return _assemble(modes, y, mean, intercept)
+
+    @property
+    def samples(self) -> int:
+        return len(self.basis)
+
+    @property
+    def smallest(self) -> Float[Array, ""]:
+        """The least eigenvalue above zero, or 1 if there is none."""
+        least = jnp.min(jnp.where(self.eigenvalues > 0, self.eigenvalues, jnp.inf))
+        return jnp.where(least < jnp.inf, least, 1)
+
+    @property
+    def indefinite(self) -> Bool[Array, ""]:
+        """Whether the matrix had a negative eigenvalue beyond round-off."""
+        return self.lowest < -self.resolution
+
+    def coefficients(self, ridge: Array) -> Float[Array, "... M C"]:
+        """The weights of the features, or of the rows' kernels; of least norm at zero ridge."""
+        unit, shrinkage = self._shrinkage(ridge)
+        values = divide(shrinkage, unit[..., None])[..., None] * self.projections
+        for matrix in self._readout:
+            values = matmul(matrix, values)
+        return values
+
+    def predict(self, inputs: Float[Array, "Q M"], ridge: Array) -> Float[Array, "... Q C"]:
+        """Predictions from new features, or from the kernel between new rows and the P rows."""
+        return matmul(inputs - self._input_mean, self.coefficients(ridge)) + self._target_mean
+
+    def degrees_of_freedom(self, ridge: Array) -> Array:
+        """Σ μ/(μ + λ): the trace of the hat matrix, without the intercept's one."""
+        return divide_or(self.eigenvalues, self.eigenvalues + ridge[..., None], 0.0).sum(axis=-1)
+
+    def kappa(self, ridge: Array) -> Array:
+        """1 / mean(1/(μ + λ)) over all P eigenvalues (P − 1 with an intercept)."""
+        unit, shrinkage = self._shrinkage(ridge)
+        weight = _weight(ridge, unit, self.nullity)
+        dimensions = self.samples - self.intercept
+        return unit * weight * dimensions / (self.nullity + weight * shrinkage.sum(axis=-1))
+
+    def train_error(self, ridge: Array) -> Array:
+        """The mean over rows of the squared residual, summed over outputs."""
+        unit, shrinkage = self._shrinkage(ridge)
+        return self._squared_residual(divide(ridge, unit)[..., None] * shrinkage) / self.samples
+
+    def gcv(self, ridge: Array) -> Array:
+        """The training error over (1 − mean leverage)², or its limit where both vanish."""
+        unit, shrinkage = self._shrinkage(ridge)
+        left = _weight(ridge, unit, self.nullity)[..., None] * shrinkage
+        return self.samples * self._squared_residual(left) / (self.nullity + left.sum(axis=-1)) ** 2
+
+    def resolvent_diagonal(self, ridge: Array) -> Float[Array, "... P"]:
+        """κ times the diagonal of (K/P + λ)⁻¹: each row's one minus leverage, over their mean."""
+        unit, shrinkage = self._shrinkage(ridge)
+        weight = _weight(ridge, unit, self.nullity)[..., None]
+        diagonal = self.slack + weight * matmul(shrinkage, self.basis.T**2)
+        return diagonal / diagonal.mean(axis=-1, keepdims=True)
+
+    def loo_residuals(self, ridge: Array) -> Float[Array, "... P C"]:
+        """Each target minus its prediction from the other rows, at the same penalty Pλ."""
+        unit, shrinkage = self._shrinkage(ridge)
+        weight = _weight(ridge[..., None], unit[..., None], self.slack)
+        diagonal = self.slack + weight * matmul(shrinkage, self.basis.T**2)
+        shrunk = shrinkage[..., None] * self.projections
+        reached = jnp.einsum("pr,...rc->...pc", self.basis, shrunk, precision="highest")
+        return divide(self.remainder + weight[..., None] * reached, diagonal[..., None])
+
+    def _shrinkage(self, ridge: Array) -> tuple[Array, Array]:
+        """A unit, and unit/(μ + λ) for each mode: at most 1 at any scale, and 0 if μ is."""
+        unit = jax.lax.stop_gradient(self.smallest + ridge)
+        kept = self.eigenvalues != 0
+        shifted = jnp.where(kept, self.eigenvalues, self.smallest) + ridge[..., None]
+        return unit, jnp.where(kept, divide(unit[..., None], shifted), 0)
+
+    def _squared_residual(self, left: Array) -> Array:
+        return jnp.sum(self.remainder**2) + matmul(left**2, jnp.sum(self.projections**2, axis=1))
+
+
+def _weight(ridge: Array, unit: Array, unreached: Array) -> Array:
+    # With nothing out of the fit's reach, the ridge cancels from a ratio that is 0/0 at zero.
+    return jnp.where(unreached > 0, divide(ridge, unit), 1)
+
+
+def _mean(rows: Array, intercept: bool) -> Array:
+    return rows.mean(axis=0, keepdims=True) if intercept else jnp.zeros_like(rows[:1])
+
+
+def _resolution(eigenvalues: Array, removed: Array | float = 0.0) -> Array:
+    """Round-off in a symmetric matrix's eigenvalues; `removed` is the size centring cancelled."""
+    largest = eigenvalues[-1] + abs(removed)
+    scale = largest + jnp.sum(eigenvalues) / len(eigenvalues) ** 0.5
+    observed = jnp.minimum(-2 * eigenvalues[0], _NEGATIVE_TOLERANCE * largest)
+    return jnp.maximum(_EIGENVALUE_ROUND_OFF * jnp.finfo(scale.dtype).eps * scale, observed)
+
+
+def _gram_modes(gram: Array, removed: Array | float = 0.0) -> _Modes:
+    eigenvalues, basis = jnp.linalg.eigh(gram / len(gram))
+    return _Modes(eigenvalues, basis, (basis / len(gram),), _resolution(eigenvalues, removed))
+
+
+def _covariance_modes(x: Array) -> _Modes:
+    eigenvalues, directions = jnp.linalg.eigh(matmul(x.T, x) / len(x))
+    lengths = jnp.sqrt(jnp.maximum(eigenvalues, 0) * len(x))[None]
+    basis = divide_or(matmul(x, directions), lengths, 0.0)
+    return _Modes(eigenvalues, basis, (directions * lengths / len(x),), _resolution(eigenvalues))
+
+
+def _singular_modes(x: Array) -> _Modes:
+    basis, lengths, directions = jnp.linalg.svd(x, full_matrices=False)
+    basis, lengths, directions = basis[:, ::-1], lengths[::-1], directions[::-1].T
+    readout = (directions * lengths[None] / len(x),)
+    return _Modes(lengths**2 / len(x), basis, readout, _resolution(lengths) ** 2 / len(x))
+
+
+def _assemble(modes: _Modes, y: Array, input_mean: Array, intercept: bool) -> RidgePath:
+    # Negated, so that a failed decomposition's NaN is kept and reaches every result.
+    kept = ~(modes.eigenvalues <= modes.resolution)
+    basis = jnp.where(kept[None], modes.basis, 0)
+    target_mean = _mean(y, intercept)
+    y = y - target_mean
+    projections = matmul(basis.T, y)
+    nullity = jnp.maximum(len(y) - intercept - kept.sum(), 0).astype(y.dtype)
+    slack = 1 - intercept / len(y) - jnp.sum(basis**2, axis=1)
+    interpolated = (nullity == 0) | (slack < _LEVERAGE_ROUND_OFF * jnp.finfo(y.dtype).eps)
+    return RidgePath(
+        eigenvalues=jnp.where(kept, modes.eigenvalues, 0),
+        basis=basis,
+        projections=projections,
+        remainder=jnp.where(interpolated[:, None], 0, y - matmul(basis, projections)),
+        slack=jnp.where(interpolated, 0, slack),
+        nullity=nullity,
+        resolution=modes.resolution,
+        lowest=modes.eigenvalues[0],
+        intercept=intercept,
+        _readout=modes.readout,
+        _input_mean=input_mean,
+        _target_mean=target_mean,
+    )
