@@ -15,6 +15,7 @@ from ._inference.training import risk_loss as risk_loss
 from ._model.layers import GaussianLayer as GaussianLayer
 from ._model.layers import NonlinearLayer as NonlinearLayer
 from ._model.layers import OrthogonalLayer as OrthogonalLayer
+from ._model.prediction import EnsemblePrediction as EnsemblePrediction
 from ._model.prediction import Prediction as Prediction
 from ._model.prediction import Status as Status
 from ._model.spectrum import Spectrum as Spectrum
@@ -26,4 +27,6 @@ from ._sweep.sweep import sweep as sweep
 from ._theory.inverse import optimal_ridge as optimal_ridge
 from ._theory.inverse import samples_needed as samples_needed
 from ._theory.inverse import width_needed as width_needed
+from ._theory.predict import equivalent_ridge as equivalent_ridge
 from ._theory.predict import predict as predict
+from ._theory.predict import predict_ensemble as predict_ensemble

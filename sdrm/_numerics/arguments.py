@@ -41,6 +41,17 @@ def require(name: str, value: Any, rule: Rule) -> None:
         raise ValueError(f"{name} must be {rule.wording}, got {entry:g}{where}")
 
 
+def screen(value: Array, rule: Rule, stand_in: Array | float = 1.0) -> tuple[Array, Array]:
+    """The traced counterpart of `require`: a safe value to compute with, and its fault.
+
+    The fault is 0 for a good entry and NaN for a bad one, and so is its derivative. Added to a
+    result, it marks that point without spoiling the gradient of a parameter that others share.
+    """
+    good = rule.holds(value)
+    mark = jnp.where(good, 0, jnp.full_like(value, jnp.nan))
+    return jnp.where(good, value, stand_in), jnp.where(good, 0, value) * mark
+
+
 def as_float(name: str, value: Any, rule: Rule | None = None) -> Array:
     """The value as a float array, checked against `rule` if it is concrete.
 

@@ -24,9 +24,22 @@ def divide_or(a: Array, b: Array, otherwise: Array | float) -> Array:
     return jnp.where(zero, otherwise, divide(a, jnp.where(zero, 1, b)))
 
 
+@jax.custom_jvp
 def shares(a: Array, b: Array) -> tuple[Array, Array]:
-    """a / (a + b) and b / (a + b), each to full relative precision; (1, 0) where both vanish."""
-    return divide_or(a, a + b, 1.0), divide_or(b, a + b, 0.0)
+    """a / (a + b) and b / (a + b), with derivatives that never cancel; (1, 0) where both vanish."""
+    empty = a + b == 0
+    scale = 1 / jnp.where(empty, 1, a + b)
+    return jnp.where(empty, 1, a * scale), b * scale
+
+
+@shares.defjvp
+def _shares_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    (a, b), (da, db) = primals, tangents
+    first, second = shares(a, b)
+    change = (second * da - first * db) * divide_or(jnp.ones_like(first), a + b, 0.0)
+    return (first, second), (change, -change)
 
 
 def matmul(a: Array, b: Array) -> Array:

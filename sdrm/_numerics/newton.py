@@ -1,0 +1,136 @@
+"""The safeguarded Newton iteration, and the implicit derivative of any root.
+
+Unknowns are tuples of equally shaped arrays, and every element is its own problem.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from sdrm._numerics.elementwise_solve import solve_elementwise
+
+Unknowns = tuple[Array, ...]
+
+_MOST_STEPS = 200
+_LARGEST_RADIUS = 16.0
+
+
+def newton(
+    sides: Callable[[Unknowns], Sequence[tuple[Array, Array]]],
+    start: Unknowns,
+    *,
+    radius: float = _LARGEST_RADIUS,
+) -> tuple[Unknowns, Bool[Array, "..."]]:
+    """Positive unknowns at which each pair of positive `sides` is equal, and where that succeeded.
+
+    Steps are taken in the logarithms of unknowns and sides, so that neither units nor decades
+    matter. Each component of a step is clipped to a radius, which halves when the direction
+    reverses without progress, as in bisection, and otherwise grows back.
+
+    It cannot be differentiated: close `sides` over `stop_gradient` values, then call
+    `implicit_root`.
+    """
+    eps = float(jnp.finfo(start[0].dtype).eps)
+    # Convergence is quadratic, so taking a step this small leaves an error of a few eps.
+    last_step = 4 * eps**0.5
+
+    def iterate(state: tuple) -> tuple:
+        unknowns, previous, previous_misfit, reach, done, count = state
+        pairs, linear = jax.linearize(sides, unknowns)
+        columns = _columns(linear, unknowns)
+        jacobian = [
+            [column[row][0] * (1 / left) - column[row][1] * (1 / right) for column in columns]
+            for row, (left, right) in enumerate(pairs)
+        ]
+        residuals = [jnp.log(right / left) for left, right in pairs]
+        step = solve_elementwise(jacobian, residuals)
+        size, misfit = _largest(step), _largest(residuals)
+
+        lost = ~(size < jnp.inf)
+        reversed_ = sum(new * old for new, old in zip(step, previous, strict=True)) < 0
+        overshot = lost | (reversed_ & (misfit > previous_misfit / 2))
+        reach = jnp.where(overshot, _largest(previous) / 2, jnp.minimum(1.2 * reach, radius))
+        # Where the equations are flat, round-off in the sides hides the root from Newton's step.
+        flat = (misfit < 8 * eps) | ((reach < last_step) & (misfit < 1024 * eps))
+        arrived = size < last_step
+        step = tuple(
+            jnp.where(done | (flat & ~arrived), 0, jnp.where(lost, -old / 2, _clip(new, reach)))
+            for new, old in zip(step, previous, strict=True)
+        )
+        return (
+            tuple(value * jnp.exp(move) for value, move in zip(unknowns, step, strict=True)),
+            # After overflow, keep retreating along the step that caused it.
+            tuple(jnp.where(lost, -new, new) for new in step),
+            jnp.where(lost, previous_misfit, misfit),
+            reach,
+            done | arrived | flat,
+            count + 1,
+        )
+
+    def unfinished(state: tuple) -> Array:
+        *_, reach, done, count = state
+        return jnp.any(~done & (reach > eps)) & (count < _MOST_STEPS)
+
+    zero = jnp.zeros_like(start[0])
+    initial = (start, (zero,) * len(start), zero + jnp.inf, zero + radius, zero > 0, 0)
+    root, *_, done, _ = jax.lax.while_loop(unfinished, iterate, initial)
+    return root, done
+
+
+def implicit_root(
+    root: Unknowns,
+    residual: Callable[[Unknowns, Any], Sequence[Array]],
+    parameters: Any,
+    scales: Unknowns | None = None,
+) -> Unknowns:
+    """`root` itself, differentiable to any order as the solution of residual(root, parameters) = 0.
+
+    `residual` must get every traced array through `parameters`. Unknowns may be complex if it is
+    holomorphic. `scales` gives each unknown's typical size, by default its own; it only guards
+    against overflow.
+    """
+    root = jax.lax.stop_gradient(tuple(root))
+    if scales is None:
+        scales = tuple(jnp.where(value == 0, 1, abs(value)).astype(value.dtype) for value in root)
+    return _solution(residual, root, jax.lax.stop_gradient(scales), parameters)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _solution(residual: Callable, root: Unknowns, scales: Unknowns, parameters: Any) -> Unknowns:
+    return root
+
+
+@_solution.defjvp
+def _solution_jvp(residual: Callable, primals: tuple, tangents: tuple) -> tuple[Unknowns, Unknowns]:
+    _, scales, parameters = primals
+    # Calling the wrapped function again is what makes the higher derivatives right.
+    root = _solution(residual, *primals)
+    _, linear = jax.linearize(lambda unknowns: residual(unknowns, parameters), root)
+    rows = list(zip(*_columns(linear, scales), strict=True))
+    _, forcing = jax.jvp(lambda values: residual(root, values), (parameters,), (tangents[2],))
+    weights = [jax.lax.stop_gradient(1 / _largest(row)) for row in rows]
+    change = solve_elementwise(
+        [[entry * weight for entry in row] for row, weight in zip(rows, weights, strict=True)],
+        [-force * weight for force, weight in zip(forcing, weights, strict=True)],
+    )
+    return root, tuple(move * scale for move, scale in zip(change, scales, strict=True))
+
+
+def _columns(linear: Callable[[Unknowns], Any], scales: Unknowns) -> list[Any]:
+    """The response of a linear map to each unknown in turn, moved by its scale."""
+    return [
+        linear(tuple(s if j == i else jnp.zeros_like(s) for j, s in enumerate(scales)))
+        for i in range(len(scales))
+    ]
+
+
+def _largest(values: Sequence[Array]) -> Array:
+    return functools.reduce(jnp.maximum, map(abs, values))
+
+
+def _clip(value: Array, limit: Array) -> Array:
+    return jax.lax.clamp(-limit, value, limit)

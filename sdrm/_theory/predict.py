@@ -1,0 +1,139 @@
+"""What a model will do before it is trained."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from sdrm._model.layers import AbstractLayer
+from sdrm._model.prediction import EnsemblePrediction, Prediction, Status
+from sdrm._model.spectrum import Spectrum
+from sdrm._model.task import Task
+from sdrm._numerics.arguments import (
+    NON_NEGATIVE_OR_INFINITE,
+    Rule,
+    as_float,
+    broadcast_shape,
+    cast,
+    common_dtype,
+    screen,
+)
+from sdrm._theory.model import Method, Model, checked_model, choose_tables, prepare_sums, solve
+
+_FIELDS = tuple(f.name for f in dataclasses.fields(Prediction) if f.name != "status")
+_SIZE = Rule("at least 1", lambda x: x >= 1)
+
+
+def predict(
+    task: Task,
+    samples: Any,
+    ridge: Any,
+    features: Sequence[AbstractLayer] = (),
+    *,
+    sample_correlation: Spectrum | None = None,
+    method: Method = "auto",
+) -> Prediction:
+    r"""The errors of the ridge fit $(H^\top H + P\lambda)^{-1} H^\top y$. Traceable.
+
+    `samples`, `ridge`, the task's noise and the layers' numbers broadcast to one grid. A concrete
+    bad argument raises `ValueError`; a traced one, or a failed solve, gives NaN and a `status` at
+    that point alone.
+
+    Args:
+        task: What is to be learned.
+        samples: The number of training examples, $P$. It need not be whole.
+        ridge: $\lambda$, from 0 to infinity. For scikit-learn's `alpha`, pass `alpha / samples`.
+        features: Random layers, from the input onward. With none, this is ridge or kernel regression.
+        sample_correlation: The spectrum of the correlation between training examples, which their
+            label noise shares. Test examples are independent of them.
+        method: `"table"` interpolates the spectra's sums, so that a grid's cost does not grow with
+            their size; `"direct"` adds them up at every step; `"auto"` takes the faster.
+    """
+    model = checked_model(task, samples, features, sample_correlation)
+    return Prediction(**_evaluate(model, ridge, method, _FIELDS))
+
+
+def predict_ensemble(
+    task: Task,
+    samples: Any,
+    ridge: Any,
+    features: Sequence[AbstractLayer] = (),
+    *,
+    members: Any = 1,
+    bags: Any = 1,
+    sample_correlation: Spectrum | None = None,
+    method: Method = "auto",
+) -> EnsemblePrediction:
+    """The errors of the average of `members` × `bags` fits. Traceable.
+
+    Each of `members` draws of the features is fitted to each of `bags` independent data sets of
+    `samples` examples. Both broadcast with the grid and may be `inf`. The other arguments are
+    those of `predict`.
+    """
+    members, bags = as_float("members", members, _SIZE), as_float("bags", bags, _SIZE)
+    model = checked_model(task, samples, features, sample_correlation)
+    single = Prediction(**_evaluate(model, ridge, method, _FIELDS))
+    broadcast_shape(members=members, bags=bags, grid=single.status)
+    return _average(single, task.noise, members, bags)
+
+
+def equivalent_ridge(
+    task: Task,
+    samples: Any,
+    ridge: Any,
+    features: Sequence[AbstractLayer] = (),
+    *,
+    method: Method = "auto",
+) -> Array:
+    r"""The ridge at which a fit with no layers equals the infinite ensemble over them. Traceable.
+
+    It is $\kappa (1 - n(\kappa) / P)$, or NaN where `predict` fails. The arguments are `predict`'s.
+    """
+    model = checked_model(task, samples, features, None)
+    return _evaluate(model, ridge, method, ("equivalent_ridge",))["equivalent_ridge"]
+
+
+def _evaluate(
+    model: Model, ridge: Any, method: Method, fields: tuple[str, ...]
+) -> dict[str, Array]:
+    ridge = as_float("ridge", ridge, NON_NEGATIVE_OR_INFINITE)
+    return _solve(model, ridge, choose_tables(model, method, ridge=ridge), fields)
+
+
+@jax.jit(static_argnums=(2, 3))
+def _solve(
+    model: Model, ridge: Array, tables: tuple[bool, ...], fields: tuple[str, ...]
+) -> dict[str, Array]:
+    model, ridge = cast((model, ridge), common_dtype(model, ridge))
+    return solve(model, prepare_sums(model, tables), ridge, fields)
+
+
+@jax.jit
+def _average(single: Prediction, noise: Array, members: Array, bags: Array) -> EnsemblePrediction:
+    noise, members, bags = cast((noise, members, bags), single.bias.dtype)
+    (members, member_fault), (bags, bag_fault) = screen(members, _SIZE), screen(bags, _SIZE)
+    fault = member_fault + bag_fault
+
+    def averaged(variance: Array, count: Array) -> Array:
+        endless, diverges = jnp.isinf(count), jnp.isinf(variance)
+        share = jnp.where(diverges, 0, variance) / jnp.where(endless, 1, count)
+        return jnp.where(endless, 0 * share, jnp.where(diverges, jnp.inf, share))
+
+    terms = {
+        "bias": single.bias,
+        "var_data": averaged(single.var_data, bags),
+        "var_features": averaged(single.var_features, members),
+        "var_data_features": averaged(single.var_data_features, bags * members),
+        "var_data_noise": averaged(single.var_data_noise, bags),
+        "var_data_features_noise": averaged(single.var_data_features_noise, bags * members),
+    }
+    excess = sum(terms.values(), fault)
+    return EnsemblePrediction(
+        excess_error=excess,
+        test_error=excess + noise,
+        status=jnp.where(jnp.isnan(fault), jnp.int8(Status.INVALID_INPUT), single.status),
+        **{name: value + fault for name, value in terms.items()},
+    )
