@@ -71,12 +71,8 @@ class Dataset(eqx.Module):
         require_gram(inputs)
         path = RidgePath.from_gram(inputs, y, intercept=intercept)
         if not is_traced(path.lowest) and float(path.lowest) < -float(path.resolution):
-            raise ValueError(
-                "the kernel must be positive semi-definite, but its Gram matrix has eigenvalues "
-                f"from {float(path.lowest) * len(y):.3g} to "
-                f"{float(np.asarray(path.eigenvalues)[-1]) * len(y):.3g}; "
-                "is it a distance, not a similarity?"
-            )
+            ends = np.array([path.lowest, np.asarray(path.eigenvalues)[-1]])
+            raise indefinite_kernel(*(ends * len(y)))
         return path
 
 
@@ -172,6 +168,20 @@ def require_gram(gram: Array) -> None:
             f"the kernel must be symmetric, but it is {values[row, column]:g} at row {row}, "
             f"column {column} and {values[column, row]:g} at row {column}, column {row}"
         )
+
+
+def indefinite_kernel(lowest: float, highest: float) -> ValueError:
+    """The refusal of a kernel whose Gram matrix has these extreme eigenvalues."""
+    return ValueError(
+        "the kernel must be positive semi-definite, but its Gram matrix has eigenvalues from "
+        f"{lowest:.3g} to {highest:.3g}; is it a distance, not a similarity?"
+    )
+
+
+def require_eager(function: str, *arguments: Any) -> None:
+    """Refuse traced arguments to a function that needs their values."""
+    if is_traced(arguments):
+        raise ValueError(f"{function} is eager: call it outside jit, vmap and grad")
 
 
 @jax.jit

@@ -15,10 +15,10 @@ from jaxtyping import Array, Bool, Float
 from sdrm._numerics.arithmetic import divide, divide_or, matmul
 
 # Multiples of eps below which an eigenvalue, or one minus a leverage, is round-off.
-_EIGENVALUE_ROUND_OFF = 8
+EIGENVALUE_ROUND_OFF = 8
 _LEVERAGE_ROUND_OFF = 64
 # A Gram matrix that was stored with few digits has negative eigenvalues up to this relative size.
-_NEGATIVE_TOLERANCE = 1e-4
+NEGATIVE_TOLERANCE = 1e-4
 
 
 class _Modes(NamedTuple):
@@ -180,8 +180,8 @@ def _resolution(eigenvalues: Array, removed: Array | float = 0.0) -> Array:
     """Round-off in a symmetric matrix's eigenvalues; `removed` is the size centring cancelled."""
     largest = eigenvalues[-1] + abs(removed)
     scale = largest + jnp.sum(eigenvalues) / len(eigenvalues) ** 0.5
-    observed = jnp.minimum(-2 * eigenvalues[0], _NEGATIVE_TOLERANCE * largest)
-    return jnp.maximum(_EIGENVALUE_ROUND_OFF * jnp.finfo(scale.dtype).eps * scale, observed)
+    observed = jnp.minimum(-2 * eigenvalues[0], NEGATIVE_TOLERANCE * largest)
+    return jnp.maximum(EIGENVALUE_ROUND_OFF * jnp.finfo(scale.dtype).eps * scale, observed)
 
 
 def _gram_modes(gram: Array, removed: Array | float = 0.0) -> _Modes:

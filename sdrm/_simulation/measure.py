@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from sdrm._model.dataset import Dataset, KernelLike, prepare
+from sdrm._model.dataset import Dataset, KernelLike, prepare, require_eager
 from sdrm._model.kernels import AbstractKernel
 from sdrm._model.result import AbstractResult
 from sdrm._numerics.arguments import (
@@ -18,7 +18,6 @@ from sdrm._numerics.arguments import (
     as_count,
     as_float,
     broadcast_shape,
-    is_traced,
 )
 from sdrm._numerics.arithmetic import matmul
 from sdrm._numerics.bootstrap import as_key
@@ -26,6 +25,8 @@ from sdrm._numerics.ridge_path import RidgePath
 
 _MOST_ENTRIES = 2**29
 _PREDICTIONS_AT_ONCE = 2**22
+# Small fits take less time than compiling them, so they are padded to share a few shapes.
+_SHARED_SIZES = (64, 256, 512)
 _WIDTH = Rule("at least 1", lambda width: width >= 1)
 
 
@@ -97,8 +98,7 @@ def measure_curve(
         key: a JAX random key or a seed; by default a fixed one.
         progress: called with the number of fits done and their total, after each.
     """
-    if is_traced((x, y, samples, ridge, width, key)):
-        raise ValueError("measure_curve is eager: call it outside jit, vmap and grad")
+    require_eager("measure_curve", x, y, samples, ridge, width, key)
     trials, test_samples = as_count("trials", trials), as_count("test_samples", test_samples)
     with jax.enable_x64(True):
         data = prepare(x, y, kernel, classes=classes, dtype=jnp.float64)
@@ -112,10 +112,8 @@ def measure_curve(
             inputs, targets = _draw(data, draw, pool, int(sizes.max()), widths)
             for done, (count, size) in enumerate(fits, start=trial * len(fits) + 1):
                 here = (widths == count) & (sizes == size)
-                seen = inputs(count) if data.linear else inputs(count)[:, :size]
-                train = jnp.asarray(seen[:size]), jnp.asarray(targets[:size])
-                path = data.decompose(*train, intercept=intercept)
-                errors[:, trial, here] = _errors(path, seen[size:], targets[size:], ridges[here])
+                fit = _fit(data, inputs(count), targets, size, ridges[here], intercept)
+                errors[:, trial, here] = fit
                 if progress is not None:
                     progress(done, trials * len(fits))
     spread = errors.std(axis=1, ddof=1) if trials > 1 else np.full_like(errors[:, 0], np.nan)
@@ -185,11 +183,44 @@ def _draw(
     return inputs, np.asarray(data.y)[rows]
 
 
+def _fit(
+    data: Dataset,
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    size: int,
+    ridges: np.ndarray,
+    intercept: bool,
+) -> np.ndarray:
+    """The test and training errors at each ridge of a fit to the first `size` rows."""
+    # Rows of zeros leave a fit unchanged at the same penalty Pλ, unless it has an intercept.
+    rows = size if intercept else _shared_size(size)
+    if data.linear:
+        inputs = _padded(inputs, len(inputs), _shared_size(inputs.shape[1]))
+    else:
+        inputs = _padded(inputs[:, :size], len(inputs), rows)
+    train = (_padded(matrix[:size], rows, matrix.shape[1]) for matrix in (inputs, targets))
+    path = data.decompose(*map(jnp.asarray, train), intercept=intercept)
+    test_error, train_error = _errors(path, inputs, targets, size, ridges * size / rows)
+    return np.stack([test_error, np.asarray(train_error) * rows / size])
+
+
+def _shared_size(size: int) -> int:
+    return next((shared for shared in _SHARED_SIZES if shared >= size), size)
+
+
+def _padded(matrix: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    if matrix.shape == (rows, columns):
+        return matrix
+    return np.pad(matrix, ((0, rows - matrix.shape[0]), (0, columns - matrix.shape[1])))
+
+
 @jax.jit
-def _errors(path: RidgePath, inputs: Array, targets: Array, ridges: Array) -> Array:
+def _errors(
+    path: RidgePath, inputs: Array, targets: Array, fitted: Array, ridges: Array
+) -> tuple[Array, Array]:
     def test_error(ridge: Array) -> Array:
-        return jnp.sum((path.predict(inputs, ridge) - targets) ** 2) / len(targets)
+        squares = jnp.sum((path.predict(inputs, ridge) - targets) ** 2, axis=1)
+        return squares.mean(where=jnp.arange(len(targets)) >= fitted)
 
     at_once = max(1, _PREDICTIONS_AT_ONCE // (targets.shape[1] * max(inputs.shape)))
-    held_out = jax.lax.map(test_error, ridges, batch_size=at_once)
-    return jnp.stack([held_out, path.train_error(ridges)])
+    return jax.lax.map(test_error, ridges, batch_size=at_once), path.train_error(ridges)
