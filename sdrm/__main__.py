@@ -1,0 +1,3 @@
+from sdrm._cli.app import main
+
+raise SystemExit(main())

@@ -1,0 +1,89 @@
+"""The `sdrm` program: its commands, the settings they run under, and how it reports trouble."""
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import platformdirs
+import typer
+
+app = typer.Typer(
+    help="What a ridge, kernel or random-feature model will do, before it is trained.",
+    add_completion=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the program and return its exit status: 1 for bad input, 2 for bad usage."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        warnings.simplefilter("default", UserWarning)
+        try:
+            return app(list(arguments) or ["--help"], "sdrm", standalone_mode=False) or 0
+        except typer.TyperException as error:
+            _say("error", error.format_message())
+            return error.exit_code
+        except OSError as error:
+            _say("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+        except MemoryError:
+            _say("error", "there is not enough memory for this request; ask for a smaller one")
+        except ValueError as error:
+            _say("error", error)
+    return 1
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"sdrm {version('sdrm')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program_options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass
+
+
+def _with_jax(command: Callable[..., None]) -> Callable[..., None]:
+    """The command in float64 with cached compilation. JAX loads when it runs, not for `--help`."""
+
+    @functools.wraps(command)
+    def configured(**options: Any) -> None:
+        import jax
+
+        jax.config.update("jax_enable_x64", True)
+        if jax.config.values["jax_compilation_cache_dir"] is None:
+            with contextlib.suppress(OSError):  # A read-only home only costs the speed-up.
+                cache = platformdirs.user_cache_dir("sdrm", ensure_exists=True)
+                jax.config.update("jax_compilation_cache_dir", cache)
+                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        try:
+            command(**options)
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" in str(error):
+                raise MemoryError from error
+            raise
+
+    return configured
+
+
+for _name in ("curve", "forecast", "spectrum", "regime", "fit", "sweep"):
+    if importlib.util.find_spec(f"sdrm._cli.{_name}"):
+        app.command()(_with_jax(getattr(importlib.import_module(f"sdrm._cli.{_name}"), _name)))

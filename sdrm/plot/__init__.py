@@ -1,0 +1,7 @@
+"""Plots in one colour-blind-safe style. Each draws on `ax`, or on a new figure, and returns it."""
+
+from sdrm.plot._curves import learning_curve as learning_curve
+from sdrm.plot._curves import stacked_variances as stacked_variances
+from sdrm.plot._density import density as density
+from sdrm.plot._maps import heat_map as heat_map
+from sdrm.plot._maps import phase_diagram as phase_diagram
