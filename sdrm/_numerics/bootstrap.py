@@ -13,7 +13,7 @@ from sdrm._numerics.arguments import Rule, require
 if TYPE_CHECKING:
     import pandas as pd
 
-_PROBABILITY = Rule("between 0 and 1", lambda x: (x > 0) & (x < 1))
+PROBABILITY = Rule("between 0 and 1", lambda x: (x > 0) & (x < 1))
 
 
 def as_key(key: Any) -> Array:
@@ -37,11 +37,11 @@ def resampling_weights(key: Array, rows: int, resamples: int, dtype: Any = float
 
 def percentile_bounds(replicates: ArrayLike, level: float) -> tuple[Any, Any]:
     """The central `level` interval along the first axis. Failed refits are NaN, and are skipped."""
-    require("level", level, _PROBABILITY)
+    require("level", level, PROBABILITY)
     values = np.asarray(replicates, float)
     values = values[~np.isnan(values).all(axis=tuple(range(1, values.ndim)))]
     if not len(values):
-        return (np.full(values.shape[1:], np.nan),) * 2
+        values = np.full((1, *values.shape[1:]), np.nan)
     # Order statistics, unlike interpolation, stay defined beside an infinite value.
     low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0, method="nearest")
     return low, high

@@ -93,32 +93,37 @@ def least_squares(
         pull = jnp.clip(r, -huber, huber)
         inside = jnp.abs(r) <= huber
         bound = jnp.where(inside, 0, pull / jnp.where(inside, 1, r))
-        return _Quadratic(
-            params,
-            jnp.sum(weights * pull * (r - pull / 2)),
-            matmul(jacobian, weights * pull),
-            matmul(jacobian * (weights * inside), jacobian.T),
-            matmul(jacobian * (weights * bound), jacobian.T),
+        curvature, outlier_bound = matmul(
+            jacobian * (weights * jnp.stack([inside, bound]))[:, None], jacobian.T
         )
+        loss = jnp.sum(weights * pull * (r - pull / 2))
+        gradient = matmul(jacobian, weights * pull)
+        return _Quadratic(params, loss, gradient, curvature, outlier_bound)
+
+    def propose(here: _Quadratic, damping: Array) -> tuple[Array, Array]:
+        step = _damped_step(here, damping, lower, upper)
+        target = jnp.clip(here.params + step, lower, upper)
+        promised = -jnp.sum(here.gradient * step)
+        return target, (promised <= eps**0.75 * here.loss) | jnp.all(target == here.params)
 
     def advance(carry: Any) -> Any:
-        here, damping, _, steps = carry
-        step = _damped_step(here, damping, lower, upper)
-        trial = expand(jnp.clip(here.params + step, lower, upper))
-        promised = -jnp.sum(here.gradient * step)
-        settled = (promised <= eps**0.75 * here.loss) | jnp.all(trial.params == here.params)
+        here, damping, target, _, steps = carry
+        trial = expand(target)
         better = (trial.loss < here.loss) & jnp.all(jnp.isfinite(trial.gradient))
         here = jax.tree.map(lambda new, old: jnp.where(better, new, old), trial, here)
-        damping = jnp.where(better, jnp.maximum(damping / 8, 8 * eps), damping * 16)
-        return here, damping, settled, steps + 1
+        damping = jnp.where(better, jnp.maximum(damping / 30, 8 * eps), damping * 20)
+        return here, damping, *propose(here, damping), steps + 1
 
     def running(carry: Any) -> Array:
-        here, _, settled, steps = carry
-        return ~settled & jnp.isfinite(here.loss) & (steps < max_steps)
+        here, _, _, settled, steps = carry
+        return (steps == 0) | (~settled & jnp.isfinite(here.loss) & (steps <= max_steps))
 
-    first = expand(jnp.clip(start, lower, upper))
-    carry = (first, jnp.asarray(_FIRST_DAMPING, start.dtype), False, 0)
-    last, _, settled, _ = jax.lax.while_loop(running, advance, carry)
+    # The start is the first trial, against an infinite loss, so the residuals compile only once.
+    start = jnp.clip(start, lower, upper)
+    flat, nowhere = jnp.zeros((start.size,) * 2, start.dtype), jnp.full((), jnp.inf, start.dtype)
+    unknown = _Quadratic(start, nowhere, jnp.zeros_like(start), flat, flat)
+    carry = (unknown, jnp.asarray(_FIRST_DAMPING, start.dtype), start, False, 0)
+    last, _, _, settled, _ = jax.lax.while_loop(running, advance, carry)
     return Optimum(last.params, last.loss, settled & jnp.isfinite(last.loss))
 
 

@@ -1,0 +1,161 @@
+"""Naming the regime that a model is in, with its exponents and the crossovers around it."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from sdrm._model.layers import AbstractLayer
+from sdrm._model.result import AbstractResult
+from sdrm._model.task import Task
+from sdrm._numerics.arguments import FINITE, NON_NEGATIVE, as_float, as_scalar, cast, is_traced
+from sdrm._theory.model import Model, checked_model, grid_shape
+from sdrm.scaling._crossovers import POINTS, VARIABLES, Crossover, crossovers_along
+from sdrm.scaling._sentences import sentences
+from sdrm.scaling._survey import LIMITS, RESOLUTIONS, Survey, survey
+
+Grid = Float[np.ndarray, "*grid"]
+
+
+class Regime(AbstractResult):
+    """What limits the error, and how fast it changes. One point gives plain strings and floats.
+
+    A slope is the derivative of the log excess error by the log of a variable, so an error that
+    falls has a negative one.
+
+    Attributes:
+        limit: "signal", "ridge", "width", "feature noise", "feature variance" or "label noise";
+            "unsolved" where `predict` fails.
+        resolution: What stops more modes being learned: "samples", "width", "ridge" or
+            "feature noise".
+        samples: The number of samples.
+        width: That of the narrowest layer; infinite with none.
+        ridge: The ridge.
+        excess_error: As in `predict`.
+        bias_share: Its share that is bias, with the variance over data that this drives.
+        feature_share: The share that is variance over features, likewise.
+        noise_share: The share that comes from label noise.
+        dof1: The number of modes learned.
+        slope_samples: The exact slope in the samples, along the ridge's schedule.
+        slope_width: The exact slope as all widths grow together.
+        slope_ridge: The exact slope in the ridge.
+        asymptotic_samples: What `slope_samples` tends to deep in this regime. It is NaN unless the
+            task is a power law.
+        asymptotic_width: The same for `slope_width`.
+        asymptotic_ridge: The same for `slope_ridge`.
+        ridge_decay: The exponent of the ridge's schedule.
+        crossovers: For one point, every change of regime within 12 decades along each variable.
+    """
+
+    limit: Any
+    resolution: Any
+    samples: Grid
+    width: Grid
+    ridge: Grid
+    excess_error: Grid
+    bias_share: Grid
+    feature_share: Grid
+    noise_share: Grid
+    dof1: Grid
+    slope_samples: Grid
+    slope_width: Grid
+    slope_ridge: Grid
+    asymptotic_samples: Grid
+    asymptotic_width: Grid
+    asymptotic_ridge: Grid
+    ridge_decay: float
+    crossovers: tuple[Crossover, ...]
+
+    def explain(self) -> list[str]:
+        """The regime of one point, in plain sentences."""
+        if np.ndim(self.limit):
+            raise ValueError(f"only one point can be explained, got shape {self.limit.shape}")
+        return sentences(self._columns(), self.ridge_decay, self.crossovers)
+
+    def _columns(self) -> dict[str, Any]:
+        names = [field.name for field in dataclasses.fields(self)]
+        return {name: getattr(self, name) for name in names[: names.index("ridge_decay")]}
+
+    def __repr__(self) -> str:
+        if not np.ndim(self.limit):
+            return "\n".join(self.explain())
+        counts = zip(*np.unique(self.limit, return_counts=True), strict=True)
+        lines = [f"limited by {name} at {count} points" for name, count in counts]
+        return "\n  ".join([f"Regime of shape {self.limit.shape}", *lines])
+
+
+def regime(
+    task: Task,
+    samples: ArrayLike,
+    ridge: ArrayLike,
+    features: Sequence[AbstractLayer] = (),
+    *,
+    ridge_decay: float = 0.0,
+) -> Regime:
+    r"""What limits the error of a model, its scaling exponents, and where they change. Eager.
+
+    The regime is the largest of the exact terms of `predict`, since asymptotic prefactors can be
+    far off. It is computed in float64. The arguments broadcast as in `predict`; a grid gives a
+    phase diagram.
+
+    Args:
+        task: What is to be learned.
+        samples: The number of training examples, $P$.
+        ridge: $\lambda$ at that number of samples.
+        features: Random layers, from the input onward.
+        ridge_decay: $l$ in a schedule $\lambda \propto P^{-l}$ through this point, which the slopes
+            and crossovers in samples then follow. A fixed scikit-learn `alpha` is $l = 1$.
+    """
+    if is_traced((task, samples, ridge, features)):
+        raise ValueError("regime is eager; inside jit, vmap or grad, differentiate predict instead")
+    with jax.enable_x64(True):
+        decay = float(as_scalar("ridge_decay", ridge_decay, FINITE))
+        model = checked_model(task, samples, features, None)
+        model, ridges = cast((model, as_float("ridge", ridge, NON_NEGATIVE)), np.float64)
+        shape = grid_shape(model, ridge=ridges)
+        *widths, sample_count = (np.asarray(layer.width) for layer in model.layers)
+        point = (sample_count, functools.reduce(np.minimum, widths, np.inf), np.asarray(ridges))
+        if shape:
+            found, crossovers = jax.device_get(survey(model, ridges, np.zeros(3))), ()
+        else:
+            found, crossovers = _around(model, [float(value) for value in point], decay)
+
+    excess = found.terms.sum(axis=0)
+    # On an interpolation peak the infinite terms share the error equally.
+    terms = np.where(np.isinf(excess), np.isinf(found.terms), found.terms)
+    shares = terms / np.maximum(terms.sum(axis=0), np.finfo(float).tiny)
+    slopes = [
+        slope + 0.0  # Not -0.
+        for by_samples, by_width, by_ridge in (found.slopes, found.asymptotic_slopes)
+        for slope in (by_samples - decay * by_ridge, by_width, by_ridge)
+    ]
+    names = np.array(LIMITS)[found.limit], np.array(RESOLUTIONS)[found.resolution]
+    columns = np.broadcast_arrays(*names, *point, excess, *shares, found.dof, *slopes)
+    return Regime(*(c if shape else c.item() for c in columns), decay, tuple(crossovers))  # pyright: ignore[reportCallIssue]
+
+
+def _around(model: Model, point: list[float], decay: float) -> tuple[Survey, list[Crossover]]:
+    """The survey of one point, and the crossovers along each variable from it."""
+
+    def look(ridge: float, direction: tuple[float, ...], shifts: np.ndarray) -> Survey:
+        return jax.device_get(survey(model, np.float64(ridge), np.outer(direction, shifts)))
+
+    samples, width, ridge = point
+    here = jax.tree.map(lambda leaf: leaf[..., 0], look(ridge, (0, 0, 0), np.zeros(POINTS)))
+    # A zero ridge has no multiples, so its scan is centred on the ridge that would matter.
+    centre = ridge or float(here.kappa) or float(model.task.spectrum._range()[0])
+    scans = [
+        (samples, functools.partial(look, ridge, (1, 0, -decay))),
+        (width, functools.partial(look, ridge, (0, 1, 0))),
+        (centre, functools.partial(look, centre, (0, 0, 1))),
+    ]
+    return here, [
+        crossover
+        for variable, (start, scan) in zip(VARIABLES, scans, strict=True)
+        if 0 < start < np.inf
+        for crossover in crossovers_along(variable, start, scan)
+    ]
