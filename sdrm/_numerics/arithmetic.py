@@ -42,6 +42,11 @@ def _shares_jvp(
     return (first, second), (change, -change)
 
 
+def rough_log(x: Array) -> Array:
+    """log x to float32's precision and range, for steering: on CPUs it is three times as fast."""
+    return jnp.log(jnp.clip(x, 1e-37, 1e37).astype(jnp.float32)).astype(x.dtype)
+
+
 def matmul(a: Array, b: Array) -> Array:
     """a @ b at full precision: accelerators otherwise round float32 to TF32 or bfloat16."""
     return jnp.matmul(a, b, precision="highest")

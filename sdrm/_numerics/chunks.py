@@ -14,27 +14,37 @@ from sdrm._numerics.arguments import is_traced
 def map_points(function: Callable[[Any], Any], points: Any, most: int) -> Any:
     """function(points), where the leaves of `points` broadcast, on at most `most` points at once.
 
-    `function` sees vectors, or scalars for leaves that hold one value, and returns vectors.
+    `function` returns arrays of its points' broadcast shape. Leaves are not expanded along the
+    axes that a chunk holds whole, so work on few of those axes stays cheap.
     """
     leaves, structure = jax.tree.flatten(points)
     shape = jnp.broadcast_shapes(*(leaf.shape for leaf in leaves))
-    size = math.prod(shape)
-    varying = {
-        index: jnp.broadcast_to(leaf, shape).ravel()
-        for index, leaf in enumerate(leaves)
-        if leaf.size != 1
-    }
+    if math.prod(shape) <= most:
+        return function(points)
+    split = next(axis for axis in range(len(shape) + 1) if math.prod(shape[axis:]) <= most)
+    rows = math.prod(shape[:split])
+    count = _chunk_count(rows, most // math.prod(shape[split:]))
 
-    def run(vectors: dict[int, jax.Array]) -> Any:
-        merged = [vectors[i] if i in vectors else x.reshape(()) for i, x in enumerate(leaves)]
-        return function(jax.tree.unflatten(structure, merged))
+    fixed, chunks = {}, {}
+    for index, leaf in enumerate(leaves):
+        sides = (1,) * (len(shape) - leaf.ndim) + leaf.shape
+        inner = sides[split:]
+        if math.prod(sides[:split]) == 1:
+            fixed[index] = leaf.reshape(() if leaf.size == 1 else (1, *inner))
+        else:
+            flat = jnp.broadcast_to(leaf, shape[:split] + inner).reshape(rows, *inner)
+            padded = jnp.pad(flat, [(0, -rows % count)] + [(0, 0)] * len(inner), mode="edge")
+            chunks[index] = padded.reshape(count, -1, *inner)
 
-    if size <= most:
-        return jax.tree.map(lambda out: out.reshape(shape), run(varying))
-    count = _chunk_count(size, most)
-    padding = (0, -size % count)
-    chunks = {i: jnp.pad(v, padding, mode="edge").reshape(count, -1) for i, v in varying.items()}
-    return jax.tree.map(lambda out: out.ravel()[:size].reshape(shape), jax.lax.map(run, chunks))
+    def run(chunk: dict[int, jax.Array]) -> Any:
+        return function(
+            jax.tree.unflatten(structure, [x for _, x in sorted((fixed | chunk).items())])
+        )
+
+    def assemble(out: jax.Array) -> jax.Array:
+        return out.reshape(-1, *shape[split:])[:rows].reshape(shape)
+
+    return jax.tree.map(assemble, jax.lax.map(run, chunks))
 
 
 def _chunk_count(size: int, most: int) -> int:

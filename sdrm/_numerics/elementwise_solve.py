@@ -7,8 +7,6 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from sdrm._numerics.arithmetic import divide
-
 # Cramer's rule fuses into elementwise code but its cost doubles with each row.
 _LARGEST_BY_CRAMER = 4
 
@@ -36,10 +34,9 @@ def solve_elementwise(matrix: Sequence[Sequence[Array]], rhs: Sequence[Array]) -
 
     every = tuple(range(size))
     determinant = minor(every, every)
-    scale = divide(jnp.ones_like(determinant), determinant)
     return tuple(
         _alternating_sum([minor(_without(every, i), _without(every, j)) * rhs[i] for i in every])
-        * (-scale if j % 2 else scale)
+        / (-determinant if j % 2 else determinant)
         for j in every
     )
 

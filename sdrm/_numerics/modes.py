@@ -17,6 +17,8 @@ from jaxtyping import Array, Float
 from sdrm._numerics.arithmetic import divide, shares
 from sdrm._numerics.quadrature import gauss_legendre, midpoint_correction
 
+FEW_MODES = 4
+
 
 class Moments(NamedTuple):
     a: Array
@@ -48,22 +50,59 @@ class ListedModes(AbstractModes):
         return self.values.shape[-1]
 
     def moments(self, kappa: Array, floor: Array) -> Moments:
-        kappa, floor = kappa[..., None], floor[..., None]
-        b, a = _lifted_shares(kappa, floor, self.values)
-        return Moments(*(jnp.sum(self.weights * x, -1) for x in (a, b, a * a, a * b, b * b)))
+        if self.cost <= FEW_MODES:
+            # Written out, these fuse with the code around them, which a reduction prevents.
+            modes = zip(
+                *(jnp.unstack(x, axis=-1) for x in (self.values, self.weights)), strict=True
+            )
+            each = (_terms(kappa, floor, value, weight) for value, weight in modes)
+            return Moments(*map(sum, zip(*each, strict=True)))
+        terms = _terms(kappa[..., None], floor[..., None], self.values, self.weights)
+        return Moments(*(jnp.sum(term, -1) for term in terms))
 
 
-def _lifted_shares(kappa: Array, floor: Array, values: Array) -> tuple[Array, Array]:
-    return shares(kappa + floor, values - floor)[0], shares(values, kappa)[0]
+def _terms(kappa: Array, floor: Array, values: Array, weights: Array) -> Moments:
+    a, b = _fractions(kappa, floor, values)
+    return Moments(*(weights * x for x in (a, b, a * a, a * b, b * b)))
+
+
+@jax.custom_jvp
+def _fractions(kappa: Array, floor: Array, values: Array) -> tuple[Array, Array]:
+    """a and the lifted b, with derivatives that do not cancel."""
+    scale = 1 / (values + kappa)
+    return values * scale, (kappa + floor) * scale
+
+
+@_fractions.defjvp
+def _fractions_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    (kappa, floor, values), (d_kappa, d_floor, d_values) = primals, tangents
+    a, b = _fractions(*primals)
+    scale = divide(jnp.ones_like(a), values + kappa)
+    d_a = (kappa * scale * d_values - a * d_kappa) * scale
+    d_b = ((values - floor) * scale * d_kappa + d_floor - b * d_values) * scale
+    return (a, b), (d_a, d_b)
 
 
 _HEAD = 64
 _REACH = 5
 _WINDOW = 5.0
-_SERIES_TERMS = 8
 _END_OFFSETS = np.arange(1.0 - _REACH, _REACH + 1)
 _END_WEIGHTS = midpoint_correction(_REACH)
 _WINDOW_NODES, _WINDOW_WEIGHTS = gauss_legendre(np.array([0.0, 1.0]), 32)
+_ORDERS = np.arange(10)
+_ORDERS_ABOVE = np.repeat([True, False], len(_ORDERS))
+_SIGNED_ORDERS = np.concatenate([_ORDERS, -_ORDERS])
+
+
+def _series(a_power: int, b_power: int) -> tuple[np.ndarray, np.ndarray]:
+    """aⁱ bᵏ as a sum of coefficient × ratioᵖ × mʲ, above the window and then below it."""
+    degree = a_power + b_power
+    terms = np.concatenate([_ORDERS - b_power, _ORDERS - a_power])
+    coefficients = np.where(terms < 0, 0, (-1.0) ** terms * (terms + 1) ** (degree - 1))
+    return coefficients, np.maximum(terms, 0) + np.where(_ORDERS_ABOVE, 0, degree)
+
+
+_SERIES = [_series(*powers) for powers in ((1, 0), (0, 1), (2, 0), (1, 1), (0, 2))]
 
 
 class PowerLawModes(AbstractModes):
@@ -90,7 +129,9 @@ class PowerLawModes(AbstractModes):
         law = jax.tree.map(lambda x: x[..., None], self)
         log_k, weights = law._summed()
         start, end = law._tail()
-        tail = _exponential_integral(jnp.zeros_like(start), 1 - law.decay, start, end)
+        tail = _exponential_integral(
+            0.0, 1 - law.decay, start, start if end is None else end, endless=end is None
+        )
         return self.weight * (jnp.sum(weights * jnp.exp(-law.decay * log_k), -1) + tail[..., 0])
 
     def moments(self, kappa: Array, floor: Array) -> Moments:
@@ -109,39 +150,41 @@ class PowerLawModes(AbstractModes):
             )
             for edge in (-_WINDOW, _WINDOW)
         )
-        log_k = left + (right - left) * jnp.asarray(_WINDOW_NODES, kappa.dtype)
-        weights = (right - left) * jnp.asarray(_WINDOW_WEIGHTS, kappa.dtype)
-        window = law._listed(log_k, weights, 1 - law.decay)
-        summed = law._listed(*law._summed(), -law.decay)
-
-        orders = jnp.arange(_SERIES_TERMS + 2, dtype=kappa.dtype)
-        rate = 1 - law.decay
-        learned = _exponential_integral(
-            orders * jnp.minimum(log_lifted, -law.exponent * left + _WINDOW),
-            rate + orders * law.exponent,
-            start,
-            left,
+        log_k, weights = law._summed()
+        window = left + (right - left) * jnp.asarray(_WINDOW_NODES, kappa.dtype)
+        window_weights = (right - left) * jnp.asarray(_WINDOW_WEIGHTS, kappa.dtype)
+        # A mode too small for the dtype must not become 0/0 at κ = 0.
+        values = _join(jnp.exp(-law.exponent * log_k), jnp.exp(-law.exponent * window))
+        weights = _join(
+            weights * jnp.exp(-law.decay * log_k),
+            window_weights * jnp.exp((1 - law.decay) * window),
         )
-        unlearned = _exponential_integral(
-            -orders * jnp.maximum(log_lifted, -law.exponent * right - _WINDOW),
-            rate - orders * law.exponent,
-            right,
-            end,
+        near = _terms(kappa, floor, values + float(jnp.finfo(values.dtype).tiny), weights)
+
+        # ∫ w mʲ on each side of the window, where m is the lesser of η / (κ + floor) and its inverse.
+        above = jnp.asarray(_ORDERS_ABOVE)
+        orders = jnp.asarray(_SIGNED_ORDERS, kappa.dtype)
+        clamped = jnp.where(
+            above,
+            jnp.minimum(log_lifted, _WINDOW - law.exponent * left),
+            jnp.maximum(log_lifted, -_WINDOW - law.exponent * right),
+        )
+        integrals = _exponential_integral(
+            orders * clamped,
+            1 - law.decay + orders * law.exponent,
+            jnp.where(above, start, right),
+            jnp.where(above, left, right if end is None else end),
+            endless=~above & (end is None),
         )
         # Modes far below κ exist only where the lift is close to 1.
-        unlift = 1 / jnp.maximum(lift, 0.5)
-        big, small = _series(learned, lift), _series(unlearned, unlift)
-        unlift = unlift[..., 0]
-        mirrored = (small.b * unlift, small.a * unlift, *(x * unlift**2 for x in small[:1:-1]))
-        parts = (modes.moments(kappa[..., 0], floor[..., 0]) for modes in (summed, window))
-        return Moments(
-            *(self.weight * sum(terms) for terms in zip(*parts, big, mirrored, strict=True))
+        ratio = jnp.where(above, lift, 1 / jnp.maximum(lift, 0.5))
+        far = (
+            jnp.asarray(coefficients, kappa.dtype) * _whole_power(ratio, powers) * integrals
+            for coefficients, powers in _SERIES
         )
-
-    def _listed(self, log_k: Array, weights: Array, rate: Array) -> ListedModes:
-        # A mode too small for the dtype must not become 0/0 at κ = 0.
-        values = jnp.exp(-self.exponent * log_k) + float(jnp.finfo(log_k.dtype).tiny)
-        return ListedModes(values, weights * jnp.exp(rate * log_k))
+        return Moments(
+            *(self.weight * jnp.sum(_join(*terms), -1) for terms in zip(near, far, strict=True))
+        )
 
     def _tail(self) -> tuple[Array, Array | None]:
         """The ends of the integrated range of log k."""
@@ -168,29 +211,36 @@ class PowerLawModes(AbstractModes):
         return jnp.log(k), jnp.concatenate([weights, last_weights], -1)
 
 
-def _exponential_integral(offset: Array, rate: Array, start: Array, end: Array | None) -> Array:
-    """∫ exp(offset + rate·t) dt, computed from its larger end so that nothing overflows."""
-    if end is None:
-        converges = rate < 0
-        rate = jnp.where(converges, rate, -1)
-        return jnp.where(converges, jnp.exp(offset + rate * start) / -rate, 0)
-    rising = rate > 0
-    fall = jnp.where(rising, rate, -rate) * (end - start)
-    slight = fall < 1e-2
-    safe = jnp.where(slight, 1, fall)
-    taylor = jnp.asarray([1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1], fall.dtype)
-    mean = jnp.where(
-        slight, jnp.polyval(taylor, -jnp.where(slight, fall, 0)), -jnp.expm1(-safe) / safe
+def _exponential_integral(
+    offset: Array | float, rate: Array, start: Array, end: Array, *, endless: Array | bool
+) -> Array:
+    """∫ exp(offset + rate·t) dt, from its larger end so that nothing overflows.
+
+    Where it is `endless` it runs to infinity, and gives 0 if it diverges.
+    """
+    diverges = endless & (rate >= 0)
+    rate = jnp.where(diverges, -1, rate)
+    steepness = jnp.where(rate > 0, rate, -rate)
+    fall = steepness * (end - start)
+    slight = (fall < 1e-2) & ~jnp.asarray(endless)
+    x = jnp.where(slight, fall, 0)
+    taylor = 1 - x / 2 * (1 - x / 3 * (1 - x / 4 * (1 - x / 5 * (1 - x / 6))))
+    exact = jnp.where(endless, 1, -jnp.expm1(-fall)) / jnp.where(slight, 1, steepness)
+    length = jnp.where(diverges, 0, jnp.where(slight, (end - start) * taylor, exact))
+    return jnp.exp(offset + rate * jnp.where(rate > 0, end, start)) * length
+
+
+def _whole_power(base: Array, powers: np.ndarray) -> Array:
+    """base ** powers by squaring, which keeps every derivative finite at base 0."""
+    result = jnp.ones_like(base)
+    for bit in range(int(powers.max()).bit_length()):
+        result = result * jnp.where(powers >> bit & 1 == 1, base ** (1 << bit), 1)
+    return result
+
+
+def _join(first: Array, second: Array) -> Array:
+    """Concatenation along the last axis, broadcasting the others."""
+    batch = jnp.broadcast_shapes(first.shape[:-1], second.shape[:-1])
+    return jnp.concatenate(
+        [jnp.broadcast_to(x, (*batch, x.shape[-1])) for x in (first, second)], -1
     )
-    return jnp.exp(offset + rate * jnp.where(rising, end, start)) * (end - start) * mean
-
-
-def _series(integrals: Array, ratio: Array) -> Moments:
-    """The sums of 1/(1 + r), m/(1 + r) and their products, with r = ratio·m, from ∫ w mʲ."""
-    powers = jnp.concatenate([(-ratio) ** order for order in range(_SERIES_TERMS)], -1)
-    squared = powers * jnp.arange(1, _SERIES_TERMS + 1, dtype=powers.dtype)
-
-    def expand(coefficients: Array, shift: int) -> Array:
-        return jnp.sum(coefficients * integrals[..., shift : shift + _SERIES_TERMS], -1)
-
-    return Moments(*(expand(powers, i) for i in range(2)), *(expand(squared, i) for i in range(3)))

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from sdrm._numerics.arithmetic import rough_log
 from sdrm._numerics.elementwise_solve import solve_elementwise
 
 Unknowns = tuple[Array, ...]
@@ -40,13 +41,12 @@ def newton(
 
     def iterate(state: tuple) -> tuple:
         unknowns, previous, previous_misfit, reach, done, count = state
-        pairs, linear = jax.linearize(sides, unknowns)
-        columns = _columns(linear, unknowns)
+        pairs, columns = _columns(sides, unknowns, unknowns)
         jacobian = [
             [column[row][0] * (1 / left) - column[row][1] * (1 / right) for column in columns]
             for row, (left, right) in enumerate(pairs)
         ]
-        residuals = [jnp.log(right / left) for left, right in pairs]
+        residuals = [_log_ratio(right * (1 / left)) for left, right in pairs]
         step = solve_elementwise(jacobian, residuals)
         size, misfit = _largest(step), _largest(residuals)
 
@@ -109,8 +109,8 @@ def _solution_jvp(residual: Callable, primals: tuple, tangents: tuple) -> tuple[
     _, scales, parameters = primals
     # Calling the wrapped function again is what makes the higher derivatives right.
     root = _solution(residual, *primals)
-    _, linear = jax.linearize(lambda unknowns: residual(unknowns, parameters), root)
-    rows = list(zip(*_columns(linear, scales), strict=True))
+    _, columns = _columns(lambda unknowns: residual(unknowns, parameters), root, scales)
+    rows = list(zip(*columns, strict=True))
     _, forcing = jax.jvp(lambda values: residual(root, values), (parameters,), (tangents[2],))
     weights = [jax.lax.stop_gradient(1 / _largest(row)) for row in rows]
     change = solve_elementwise(
@@ -120,12 +120,25 @@ def _solution_jvp(residual: Callable, primals: tuple, tangents: tuple) -> tuple[
     return root, tuple(move * scale for move, scale in zip(change, scales, strict=True))
 
 
-def _columns(linear: Callable[[Unknowns], Any], scales: Unknowns) -> list[Any]:
-    """The response of a linear map to each unknown in turn, moved by its scale."""
-    return [
-        linear(tuple(s if j == i else jnp.zeros_like(s) for j, s in enumerate(scales)))
-        for i in range(len(scales))
+def _columns(
+    function: Callable[[Unknowns], Any], at: Unknowns, scales: Unknowns
+) -> tuple[Any, list]:
+    """A function's value, and its response to each unknown in turn, moved by its scale."""
+    # Traced once; then each column skips the terms that its unknown does not touch.
+    function = jax.jit(function, inline=True)
+    responses = [
+        jax.jvp(lambda x, i=i: function((*at[:i], x, *at[i + 1 :])), (at[i],), (scale,))
+        for i, scale in enumerate(scales)
     ]
+    return responses[0][0], [column for _, column in responses]
+
+
+def _log_ratio(ratio: Array) -> Array:
+    """The logarithm, to full precision near 1, where it decides the root."""
+    excess = ratio - 1
+    return jnp.where(
+        abs(excess) < 1e-2, excess * (1 - excess * (1 / 2 - excess / 3)), rough_log(ratio)
+    )
 
 
 def _largest(values: Sequence[Array]) -> Array:

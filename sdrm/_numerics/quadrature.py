@@ -38,13 +38,13 @@ def monomial_fit(terms: int) -> np.ndarray:
     return np.linalg.inv(np.vander(chebyshev_nodes(terms), increasing=True))
 
 
-def refinement(count: int, pieces: int, terms: int) -> np.ndarray:
-    """From values at `count` Chebyshev nodes to polynomials on equal pieces of [-1, 1].
+def refinement(count: int, points: np.ndarray) -> np.ndarray:
+    """From values at `count` Chebyshev nodes to the coefficients of polynomials on small pieces.
 
-    The shape is (pieces, terms, count), and each polynomial's own variable spans [-1, 1].
+    Row i of `points` holds piece i's own Chebyshev nodes, placed in [-1, 1]. The result has shape
+    (pieces × terms, count).
     """
-    points = (2 * np.arange(pieces)[:, None] + 1 + chebyshev_nodes(terms)) / pieces - 1
-    return monomial_fit(terms) @ lagrange_basis(count, points)
+    return (monomial_fit(points.shape[1]) @ lagrange_basis(count, points)).reshape(-1, count)
 
 
 def midpoint_correction(reach: int) -> np.ndarray:

@@ -40,6 +40,19 @@ class AbstractSums(eqx.Module):
         """The sums at each κ."""
 
     @abc.abstractmethod
+    def _slope(self, kappa: Array, member: Array | None) -> tuple[Array, Array, Array]:
+        """The `unit` and `slack` of `at`, or at κ > 0 of a lift of 1, and the slack's derivative."""
+
+    def steering(self, kappa: Array, member: Array | None = None) -> LiftedSums:
+        """A cheaper `at` for Newton's steps: the slack alone, good to its first derivative."""
+        fixed = jax.lax.stop_gradient(kappa)
+        unit, slack, slope = self._slope(fixed, member)
+        lift = jnp.where(fixed > 0, jnp.ones_like(fixed), 0)
+        unused = jnp.ones_like(fixed)
+        move = kappa - fixed
+        return LiftedSums(unit + move, lift, slack + slope * move, unused, unused, unused, unused)
+
+    @abc.abstractmethod
     def guess(self, slack: Array, member: Array | None = None) -> Array:
         """Roughly κ / slack at the κ where 1/n - 1/rank equals `slack`."""
 
@@ -63,11 +76,20 @@ class DirectSums(AbstractSums):
         return max(self.counts.cost, 0 if self.power is None else self.power.cost)
 
     def at(self, kappa: Array, member: Array | None = None) -> LiftedSums:
-        own = self if member is None else jax.tree.map(lambda leaf: leaf[member], self)
+        own = self._select(member)
         counts = own.counts.moments(kappa, own.floor)
         power = counts if own.power is None else own.power.moments(kappa, own.floor)
         lift = shares(kappa, own.floor)[0]
         return LiftedSums(kappa + own.floor, lift, *combine(counts, power, own.rank))
+
+    def _slope(self, kappa: Array, member: Array | None) -> tuple[Array, Array, Array]:
+        own = self._select(member)
+        counts, unit = own.counts.moments(kappa, own.floor), kappa + own.floor
+        slack = combine(counts, counts, own.rank)[0] * jnp.where(kappa > 0, kappa / unit, 1)
+        return jnp.where(kappa > 0, kappa, unit), slack, counts.ab / counts.a / (counts.a * unit)
+
+    def _select(self, member: Array | None) -> "DirectSums":
+        return self if member is None else jax.tree.map(lambda leaf: leaf[member], self)
 
     def guess(self, slack: Array, member: Array | None = None) -> Array:
         # Exact for equal eigenvalues, and otherwise an upper bound by Jensen's inequality.

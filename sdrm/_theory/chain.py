@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from sdrm._model.stages import AbstractStage, StructuredStage
-from sdrm._numerics.arithmetic import divide, divide_or
+from sdrm._numerics.arithmetic import divide, divide_or, rough_log
 from sdrm._numerics.newton import Unknowns, implicit_root, newton
 from sdrm._numerics.sums import AbstractSums, LiftedSums
 
@@ -59,6 +59,9 @@ class _Layout(NamedTuple):
     full: list[Array]  # per segment: whether n = cap, which happens only at zero ridge
     task_tight: Array
     tight: list[Array]
+    # 1 - cap/rank: the task's; then each stage's rank and units on entering, and units on leaving.
+    task_excess: Array
+    excesses: list[tuple[Array, Array, Array]]
 
 
 def _units(stage: AbstractStage) -> Array:
@@ -93,7 +96,16 @@ def _layout(chain: Chain) -> _Layout:
         full[segment] & (_units(stage) == caps[segment])
         for stage, segment in zip(stages, segments[1:], strict=True)
     ]
-    return _Layout(caps, full, full[0] & (rank == caps[0]), tight)
+    excesses = [
+        (
+            _excess(stage.rank, caps[i]),
+            _excess(_units(stage), caps[i]),
+            _excess(_units(stage), caps[o]),
+        )
+        for stage, (i, o) in zip(chain.stages, itertools.pairwise(segments), strict=True)
+    ]
+    task_tight = full[0] & (rank == caps[0])
+    return _Layout(caps, full, task_tight, tight, _excess(chain.rank, caps[0]), excesses)
 
 
 def _excess(rank: Array, cap: Array) -> Array:
@@ -108,46 +120,45 @@ def _unpack(chain: Chain, unknowns: Unknowns) -> tuple[Array, Unknowns, Unknowns
     return unknowns[0], unknowns[1 : 1 + count], unknowns[1 + count :]
 
 
-def _walk(chain: Chain, layout: _Layout, unknowns: Unknowns) -> list[Link]:
+def _walk(chain: Chain, layout: _Layout, unknowns: Unknowns, steer: bool = False) -> list[Link]:
     ridge, rooms, own_ridges = _unpack(chain, unknowns)
     own_ridges = iter(own_ridges)
     used = [divide(jnp.ones_like(room), 1 + room) for room in rooms]
 
-    def unused(rank: Array, segment: int) -> Array:
-        return (rooms[segment] + _excess(rank, layout.caps[segment])) * used[segment]
-
     links = []
-    for stage, spectrum, segment in zip(
-        chain.stages, chain.spectra, _segments(chain), strict=False
+    for stage, spectrum, segment, excesses in zip(
+        chain.stages, chain.spectra, _segments(chain), layout.excesses, strict=False
     ):
         sums = None
         if spectrum is not None:
             assert isinstance(stage, StructuredStage)
-            sums = spectrum.at(next(own_ridges), stage.member)
-        units, free, added = _units(stage), unused(stage.rank, segment), None
+            sums = (spectrum.steering if steer else spectrum.at)(next(own_ridges), stage.member)
+        units, free, added = _units(stage), (rooms[segment] + excesses[0]) * used[segment], None
         transfer, stiffness = stage.transfer(free, sums), stage.stiffness(free, sums)
         left = free
         if stage.noise is not None:
             if spectrum is not None:
-                ranked, free = free, unused(units, segment)
+                ranked, free = free, (rooms[segment] + excesses[1]) * used[segment]
                 share = jnp.where(units > stage.rank, divide_or(ranked, free, 1.0), 1)
                 transfer = transfer * share
                 stiffness = divide(stiffness, share) * (units / stage.rank)
             added = divide_or(stage.noise, ridge * transfer, 0.0)
-            left = unused(units, segment + 1)
+            left = (rooms[segment + 1] + excesses[2]) * used[segment + 1]
         factor = transfer * left
         links.append(Link(segment, ridge, units, free, added, left, factor, stiffness, sums))
         ridge = ridge * factor
     return links
 
 
-def _equations(chain: Chain, layout: _Layout, unknowns: Unknowns) -> list[tuple[Array, Array]]:
+def _equations(
+    chain: Chain, layout: _Layout, unknowns: Unknowns, steer: bool = False
+) -> list[tuple[Array, Array]]:
     """Both sides of the task's equation, the ridge's, each noisy stage's, each structured one's."""
     kappa, rooms, _ = _unpack(chain, unknowns)
-    caps, links = layout.caps, _walk(chain, layout, unknowns)
-    task = chain.task.at(kappa)
+    caps, links = layout.caps, _walk(chain, layout, unknowns, steer)
+    task = (chain.task.steering if steer else chain.task.at)(kappa)
     noisy, structured = [], []
-    for stage, link in zip(chain.stages, links, strict=True):
+    for stage, link, excesses in zip(chain.stages, links, layout.excesses, strict=True):
         room, cap = rooms[link.segment], caps[link.segment]
         if link.added is not None:
             # n' = n + added × units, written for 1/n - 1/cap.
@@ -157,9 +168,9 @@ def _equations(chain: Chain, layout: _Layout, unknowns: Unknowns) -> list[tuple[
         if link.sums is not None:
             assert isinstance(stage, StructuredStage)
             slack = link.sums.slack * link.sums.lift * (cap / stage.stretch)
-            structured.append((slack, room + _excess(stage.rank, cap)))
+            structured.append((slack, room + excesses[0]))
     return [
-        (task.slack * task.lift * caps[0], rooms[0] + _excess(chain.rank, caps[0])),
+        (task.slack * task.lift * caps[0], rooms[0] + layout.task_excess),
         (links[-1].ridge * links[-1].factor, chain.ridge),
         *noisy,
         *structured,
@@ -179,7 +190,7 @@ def _vanishing(chain: Chain, layout: _Layout) -> list[Array]:
 def _start(chain: Chain, layout: _Layout) -> tuple[Unknowns, Unknowns]:
     """A first guess, and the size of each unknown at a room of 1."""
     cap, segments = layout.caps[0], _segments(chain)
-    excess = _excess(chain.rank, cap)
+    excess = layout.task_excess
     signal = chain.task.guess(excess / cap) / cap
     gain, noise = 1.0, 0.0
     for stage in chain.stages:
@@ -188,15 +199,14 @@ def _start(chain: Chain, layout: _Layout) -> tuple[Unknowns, Unknowns]:
             noise = noise + stage.noise * stage.width / (gain * layout.caps[-1])
     # As if the spectrum were flat: room^(ties) × the other stages' excesses = load.
     load = chain.ridge / (gain * (signal + noise))
-    excesses = [jnp.where(noise > 0, 1, excess)] + [
-        _excess(_units(stage), layout.caps[segment])
-        for stage, segment in zip(chain.stages, segments[1:], strict=True)
-    ]
+    excesses = [jnp.where(noise > 0, 1, excess), *(each[2] for each in layout.excesses)]
     ties = sum(jnp.where(value == 0, jnp.ones_like(value), 0) for value in excesses)
     slack = functools.reduce(operator.mul, [jnp.where(x == 0, 1, x) for x in excesses])
-    log_load = jnp.log(load)
+    log_load = rough_log(load)
     ties = jnp.maximum(ties, 1)
-    room = load + jnp.exp(jnp.minimum((log_load - jnp.log(slack)) / ties, log_load / len(excesses)))
+    room = load + jnp.exp(
+        jnp.minimum((log_load - rough_log(slack)) / ties, log_load / len(excesses))
+    )
     kappa = signal * (room + excess) + noise * (1 + room)
     first = jnp.where(noise > 0, room + noise * (1 + room) / signal, room)
     rooms = [first] * segments[-1] + [room if segments[-1] else first]
@@ -233,7 +243,7 @@ def find_root(chain: Chain, shape: tuple[int, ...]) -> tuple[Unknowns, Unknowns,
             *((full[s] & full[s + 1], rooms[s], rooms[s + 1]) for s in range(segments - 1)),
             *((zero, z, 1) for zero, z in zip(vanishing[1 + segments :], own_ridges, strict=True)),
         ]
-        equations = _equations(chain, layout, zeroed(unknowns))
+        equations = _equations(chain, layout, zeroed(unknowns), steer=True)
         return [
             (jnp.where(zero, new_left, left), jnp.where(zero, new_right, right))
             for (zero, new_left, new_right), (left, right) in zip(stand_ins, equations, strict=True)
@@ -256,7 +266,7 @@ def _residuals(unknowns: Unknowns, chain: Chain) -> list[Array]:
     residuals = [left - right for left, right in _equations(chain, layout, unknowns)]
     # Where two ranks tie, the ridge is a product of two zeros and has no gradient. In the limit
     # their gaps move together, at an infinite rate in the ridge, for which a huge one stands.
-    gaps = [unknowns[1] + _excess(chain.rank, layout.caps[0])]
+    gaps = [unknowns[1] + layout.task_excess]
     gaps += [link.left for link in _walk(chain, layout, unknowns)]
     tight = [layout.task_tight, *layout.tight]
     together = sum(jnp.where(zero, gap, 0) for zero, gap in zip(tight, gaps, strict=True))

@@ -24,8 +24,9 @@ from sdrm._numerics.arguments import (
     screen,
 )
 from sdrm._numerics.chunks import map_points, vmapped_copies
+from sdrm._numerics.modes import FEW_MODES
 from sdrm._numerics.sums import AbstractSums, DirectSums
-from sdrm._numerics.tables import listed_span, tabulate
+from sdrm._numerics.tabulate import listed_span, tabulate
 from sdrm._theory.chain import Chain, covered, find_root, solution
 from sdrm._theory.errors import errors
 
@@ -35,7 +36,6 @@ Method = Literal["auto", "direct", "table"]
 _CHUNK = 2**13
 # A table costs about as much as this many terms of a direct sum at every Newton step.
 _TABLE_COST = 2**15
-_FEW_MODES = 4
 _LOW_EFFECTIVE_DIMENSION = 100
 
 
@@ -93,7 +93,7 @@ def choose_tables(
         modes = len(spectrum.values)
         # Under jit, a vmap that is applied later cannot be seen; a large spectrum assumes one.
         many = solves * modes > _TABLE_COST + 4 * modes or (modes > 4096 and is_traced(points))
-        return modes > _FEW_MODES and many and _fits_table(spectrum)
+        return modes > FEW_MODES and many and _fits_table(spectrum)
 
     task = model.task
     choices = [worthwhile(task.spectrum, (task.spectrum, task.target_power), 1)]
@@ -131,18 +131,18 @@ def prepare_sums(model: Model, tables: tuple[bool, ...]) -> tuple[AbstractSums |
     )
 
 
-def stages_of(model: Model) -> tuple[tuple[AbstractStage, ...], list[Inputs], Array]:
-    """Each layer's stage, the covariance that enters it, and the model's fault."""
+def stages_of(model: Model) -> tuple[tuple[AbstractStage, ...], list[Inputs], list[Array]]:
+    """Each layer's stage, the covariance that enters it, and the task's and each layer's fault."""
     task, fault = model.task._screened()
     spectrum = task.spectrum
     inputs = [Inputs(spectrum.dim, spectrum.trace, 1 / spectrum.effective_dimension)]
-    stages = []
+    stages, faults = [], [fault]
     for layer in model.layers:
         stage, layer_fault = layer._stage(inputs[-1])
         stages.append(stage)
         inputs.append(stage.outputs(inputs[-1]))
-        fault = fault + layer_fault
-    return tuple(stages), inputs[:-1], fault
+        faults.append(layer_fault)
+    return tuple(stages), inputs[:-1], faults
 
 
 def solve(
@@ -152,16 +152,23 @@ def solve(
     task_sums, *spectra = sums
     assert task_sums is not None
     task = model.task._screened()[0]
-    stages, inputs, fault = stages_of(model)
+    stages, inputs, faults = stages_of(model)
     ridge, ridge_fault = screen(ridge, NON_NEGATIVE_OR_INFINITE)
-    huge = inputs[-1].trace * (stages[-1].gain * 16 / float(jnp.finfo(ridge.dtype).eps))
+    huge = jnp.max(inputs[-1].trace) * jnp.max(stages[-1].gain) * 16 / jnp.finfo(ridge.dtype).eps
     rank, unlearnable = task.spectrum.rank, task._power()[1]
 
     def solve_points(points: tuple) -> dict[str, Array]:
-        stages, ridge, huge, noise, fault = points
+        stages, ridge, noise, faults = points
+        fault = sum(faults)
         shape = jnp.broadcast_shapes(*(leaf.shape for leaf in jax.tree.leaves(points)))
         endless = jnp.isinf(ridge)
-        chain = Chain(task_sums, rank, stages, tuple(spectra), jnp.where(endless, huge, ridge))
+        chain = Chain(
+            task_sums,
+            rank,
+            stages,
+            tuple(spectra),
+            jnp.where(endless, jax.lax.stop_gradient(huge), ridge),
+        )
         root, sizes, converged = find_root(chain, shape)
         status = jnp.where(converged, Status.OK, Status.NOT_CONVERGED)
         status = jnp.where(covered(chain, root), status, Status.OUT_OF_RANGE)
@@ -182,7 +189,7 @@ def solve(
         }
 
     cost = max(each.cost for each in sums if each is not None)
-    points = (stages, ridge, jax.lax.stop_gradient(huge), task.noise, fault + ridge_fault)
+    points = (stages, ridge, task.noise, (*faults, ridge_fault))
     return map_points(solve_points, points, min(_CHUNK, -(-DIRECT_BUDGET // cost)))
 
 
