@@ -22,11 +22,14 @@ from ._model.spectrum import Spectrum as Spectrum
 from ._model.task import Task as Task
 from ._simulation.measure import MeasuredCurve as MeasuredCurve
 from ._simulation.measure import measure_curve as measure_curve
+from ._simulation.simulate import Simulation as Simulation
 from ._simulation.simulate import simulate as simulate
 from ._sweep.sweep import sweep as sweep
 from ._theory.inverse import optimal_ridge as optimal_ridge
 from ._theory.inverse import samples_needed as samples_needed
 from ._theory.inverse import width_needed as width_needed
+from ._theory.plateaus import Plateaus as Plateaus
+from ._theory.plateaus import plateaus as plateaus
 from ._theory.predict import equivalent_ridge as equivalent_ridge
 from ._theory.predict import predict as predict
 from ._theory.predict import predict_ensemble as predict_ensemble

@@ -16,6 +16,7 @@ from sdrm._model.spectrum import (
     moments_at,
     per_eigenvalue,
 )
+from sdrm._model.sphere import Sphere
 from sdrm._numerics.arguments import (
     FINITE,
     NON_NEGATIVE,
@@ -211,6 +212,28 @@ class Task(eqx.Module):
         modes = population.of_feature_map(covariance, teacher, feature_map, feature_noise)
         return Task.from_spectrum(*modes, noise=noise)
 
+    @staticmethod
+    def on_sphere(
+        kernel: Any, dim: int, target_power: Any, noise: Any = 0.0, *, degrees: int | None = None
+    ) -> "Task":
+        """Regression with a dot-product kernel, on inputs uniform on the unit sphere.
+
+        The spectrum has one eigenvalue for each degree of harmonics, from 0, and a last one that
+        holds the trace of all higher degrees. Eigenvalues below the dtype's round-off are zero.
+
+        Args:
+            kernel: A name, an object from `sdrm.kernels`, or any elementwise function of the inner
+                product. Names take the median distance, √2, as their length scale.
+            dim: The dimension of the space that holds the sphere, at least 2.
+            target_power: The target's power in degrees 0, 1, 2, ...
+            noise: The label noise's variance.
+            degrees: The most degrees to resolve, by default 512. They stop sooner once one has
+                1/eps modes. Predictions hold while `samples` is well below the modes resolved.
+        """
+        sphere = Sphere(kernel, dim, target_power)
+        values, power, multiplicities = sphere.modes(degrees)
+        return SphereTask(Spectrum.from_eigenvalues(values, multiplicities), power, noise, sphere)
+
     @property
     def total_power(self) -> Array:
         r"""$\sum p$, the excess error of predicting zero."""
@@ -375,6 +398,16 @@ class Task(eqx.Module):
             power = f"source={target.source:.6g}, signal={target.signal:.6g}"
         noise = np.array2string(np.asarray(self.noise), precision=6, threshold=6)
         return f"Task({self.spectrum!r}, {power}, noise={noise})"
+
+
+class SphereTask(Task):
+    """A task that remembers its kernel, so that the simulator can use the real one."""
+
+    sphere: Sphere
+
+    def __init__(self, spectrum: Spectrum, target_power: Any, noise: Any, sphere: Sphere):
+        super().__init__(spectrum, target_power, noise)
+        self.sphere = sphere
 
 
 class LeadingModes(NamedTuple):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from sdrm._model.layers import AbstractLayer
+from sdrm._model.model import Model, checked_model
 from sdrm._model.prediction import EnsemblePrediction, Prediction, Status
 from sdrm._model.spectrum import Spectrum
 from sdrm._model.task import Task
@@ -21,7 +22,8 @@ from sdrm._numerics.arguments import (
     common_dtype,
     screen,
 )
-from sdrm._theory.model import Method, Model, checked_model, choose_tables, prepare_sums, solve
+from sdrm._theory.equivalence import warn_of_low_dimension
+from sdrm._theory.model import Method, choose_tables, prepare_sums, solve
 
 _FIELDS = tuple(f.name for f in dataclasses.fields(Prediction) if f.name != "status")
 _SIZE = Rule("at least 1", lambda x: x >= 1)
@@ -100,7 +102,9 @@ def _evaluate(
     model: Model, ridge: Any, method: Method, fields: tuple[str, ...]
 ) -> dict[str, Array]:
     ridge = as_float("ridge", ridge, NON_NEGATIVE_OR_INFINITE)
-    return _solve(model, ridge, choose_tables(model, method, ridge=ridge), fields)
+    tables = choose_tables(model, method, ridge=ridge)
+    warn_of_low_dimension(model, 3)
+    return _solve(model, ridge, tables, fields)
 
 
 @jax.jit(static_argnums=(2, 3))
