@@ -1,7 +1,10 @@
 """Options that several commands share, and the syntax of a range of numbers."""
 
+import dataclasses
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -60,6 +63,28 @@ Classes = Annotated[
     bool,
     option("--classes", help="Read a numeric target as class labels.", panel="Data set"),
 ]
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with each dataclass parameter spread into one option for each of its fields."""
+    own = inspect.signature(command).parameters.values()
+    groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    spread = [
+        member.replace(kind=member.KEYWORD_ONLY)
+        for parameter in own
+        for member in members.get(parameter.name, {"": parameter}).values()
+    ]
+
+    def gather(**options: Any) -> None:
+        for name, group in groups.items():
+            options[name] = group(**{field: options.pop(field) for field in members[name]})
+        command(**options)
+
+    gather.__name__, gather.__doc__ = command.__name__, command.__doc__
+    gather.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
+    gather.__dict__["__signature__"] = inspect.Signature(spread)
+    return gather
 
 
 def parse_range(flag: str, text: str, *, whole: bool = False) -> np.ndarray:

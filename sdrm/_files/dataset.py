@@ -52,16 +52,33 @@ def read_dataset(
         if target or drop:
             raise ValueError("--target and --drop choose columns of a file, but none was given")
         return Dataset("Handwritten digits", *load_digits(), "digit", tuple("0123456789"))
+    return dataset_of(path, read_contents(path), target, drop, classes)
+
+
+def read_contents(path: Path) -> Table | dict[str, np.ndarray]:
+    """The file's table, or its arrays if they are not the columns of one."""
     if not is_array_file(path):
-        return _from_table(read_table(path), target or (), drop or (), classes)
+        return read_table(path)
     arrays = read_arrays(path)
-    if len(arrays) == 1 or all(array.ndim == 1 for array in arrays.values()):
-        return _from_table(table_of_arrays(path, arrays), target or (), drop or (), classes)
+    tabular = len(arrays) == 1 or all(array.ndim == 1 for array in arrays.values())
+    return table_of_arrays(path, arrays) if tabular else arrays
+
+
+def dataset_of(
+    path: Path,
+    contents: Table | dict[str, np.ndarray],
+    target: Sequence[str] | None,
+    drop: Sequence[str] | None,
+    classes: bool,
+) -> Dataset:
+    """As `read_dataset`, for a file that `read_contents` has read."""
+    if isinstance(contents, Table):
+        return _from_table(contents, target or (), drop or (), classes)
     if drop or len(target or ()) > 1:
         raise ValueError(
             f"{path} holds whole arrays: --target names one, and --drop does not apply"
         )
-    return _from_arrays(path, arrays, target or TARGET_NAMES, classes)
+    return _from_arrays(path, contents, target or TARGET_NAMES, classes)
 
 
 def _from_table(table: Table, target: Sequence[str], drop: Sequence[str], classes: bool) -> Dataset:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdrm._files.table import read_table
+from sdrm._files.table import Table, read_table
 
 COLUMNS = (
     ("eigenvalue", "eigenvalues", "eigvals", "eigs", "eta", "spectrum"),
@@ -26,7 +26,16 @@ class SpectrumFile(NamedTuple):
 
 def read_spectrum(path: Path) -> SpectrumFile:
     """The spectrum in a table. Without a header, its columns are in `SpectrumFile`'s order."""
-    table = read_table(path)
+    return spectrum_of(read_table(path))
+
+
+def holds_spectrum(table: Table) -> bool:
+    """Whether the table can only be a spectrum, and not a data set."""
+    return len(table.names) == 1 or table.find(*COLUMNS[0][:3]) is not None
+
+
+def spectrum_of(table: Table) -> SpectrumFile:
+    """As `read_spectrum`, for a table that has been read."""
     if len(table.frame) == 1 and not table.named and len(table.names) > len(COLUMNS):
         return SpectrumFile(table.matrix(table.names)[0], None, None)
     if table.named and len(table.names) > 1:
@@ -35,7 +44,7 @@ def read_spectrum(path: Path) -> SpectrumFile:
         names = [*table.names, None, None][: len(COLUMNS)]
     else:
         raise ValueError(
-            f"{path} has {len(table.names):,} columns and no header, but a spectrum has at most "
+            f"{table.path} has {len(table.names):,} columns and no header, but a spectrum has at most "
             "three: eigenvalue, target_power and multiplicity"
         )
 
@@ -46,5 +55,5 @@ def read_spectrum(path: Path) -> SpectrumFile:
             raise table.fault(name, int(negative.argmax()), f"{column[negative][0]:g} is negative")
         return np.maximum(column, 0)
 
-    eigenvalues, power, multiplicities = (name and values(name) for name in names)
-    return SpectrumFile(eigenvalues, power, multiplicities)
+    first, *others = names
+    return SpectrumFile(values(str(first)), *(values(name) if name else None for name in others))

@@ -1,0 +1,143 @@
+"""Theory or simulation over a large labelled grid, a bounded chunk at a time."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+from jaxtyping import PRNGKeyArray
+
+from sdrm._model.layers import AbstractLayer
+from sdrm._model.spectrum import Spectrum
+from sdrm._model.task import Task
+from sdrm._numerics.arguments import as_count, is_traced
+from sdrm._sweep.devices import from_first_process, gathered
+from sdrm._sweep.layout import Layout, lay_out
+from sdrm._sweep.plan import Plan, make_plan
+from sdrm._sweep.record import record_of
+from sdrm._sweep.reduce import Reduction
+from sdrm._sweep.store import attributes, open_store, read_store
+from sdrm._sweep.theory import TheoryChunks
+from sdrm._theory.model import Method
+
+MAX_BYTES_IN_MEMORY = 4 * 10**9
+
+Progress = Callable[[int, int], None]
+
+
+def sweep(
+    task: Task,
+    samples: Any,
+    ridge: Any = None,
+    features: Sequence[AbstractLayer] = (),
+    *,
+    sample_correlation: Spectrum | None = None,
+    fields: Sequence[str] | None = None,
+    reduce: Mapping[str, Reduction] | None = None,
+    trials: int | None = None,
+    key: PRNGKeyArray | int | None = None,
+    method: Method = "auto",
+    chunk: int = 2**20,
+    store: str | os.PathLike | None = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    **axes: Any,
+) -> xr.Dataset:
+    """`predict`, or `simulate`, at every combination of the values given, on all devices. Eager.
+
+    Each vector becomes a named axis: `samples`, `ridge`, the task's noise, a layer's numbers and
+    `axes`. Up to round-off, the result does not depend on `chunk` or on the number of devices.
+
+    Args:
+        task: What is to be learned.
+        samples: The number of training examples.
+        ridge: The ridge. By default it is the optimal one at each point, and becomes a field.
+        features: Random layers, from the input onward.
+        sample_correlation: As for `predict`.
+        fields: The fields to keep; by default, all. `status` is always kept.
+        reduce: Axes to remove on the device, in order, as in `{"ridge": "best"}`. "best" keeps the
+            point of least test error, and adds `best_ridge` and `best_ridge_at_edge`; "min",
+            "max" and "mean" act on each field separately.
+        trials: Simulate this many fits at each point, in place of the theory. Each field then
+            comes with its standard error, as in `test_error_stderr`.
+        key: The simulation's random key or seed, which every point shares.
+        method: As for `predict`.
+        chunk: The most points to hold at once. A reduced axis is never split.
+        store: A Zarr folder to stream to. If it holds this sweep, that is resumed; any other is
+            refused. Without a store, a result may take at most 4 GB.
+        overwrite: Replace the sweep that `store` holds.
+        progress: Called with the number of chunks done and their total.
+        **axes: Values for any other number in the model: `noise`, `capacity`, `source`, `dim`,
+            `scale`, `signal`; `width`, `variance`, `feature_noise`, `gain` or `weight_exponent`
+            for all layers at once, or as in `width_2` for one; an ensemble's `members` and `bags`;
+            `sklearn_alpha` in place of `ridge`.
+
+    Returns:
+        A dataset with a variable for each field. From a store, values load when they are used.
+    """
+    given = {**axes, "samples": samples} | ({} if ridge is None else {"ridge": ridge})
+    if is_traced((task, features, sample_correlation, given)):
+        raise ValueError("sweep is eager: call it outside jit, vmap and grad, or use predict")
+    model = (task, features, sample_correlation)
+    plan = make_plan(*model, given, fields, reduce, method, trials, key)
+    whole = math.prod(len(plan.axes[name]) for name, _ in plan.question.reductions)
+    layout = lay_out(plan.shape, as_count("chunk", chunk) // whole)
+    progress = progress or (lambda done, total: None)
+    if store is None:
+        return _in_memory(plan, layout, progress)
+    _stream(plan, layout, Path(store).expanduser(), overwrite, progress)
+    return read_store(Path(store).expanduser())
+
+
+def _in_memory(plan: Plan, layout: Layout, progress: Progress) -> xr.Dataset:
+    shape = tuple(layout.shape.values())
+    needed = math.prod(shape) * sum(dtype.itemsize for dtype in plan.variables.values())
+    if needed > MAX_BYTES_IN_MEMORY:
+        raise ValueError(
+            f"this sweep's result takes {needed / 1e9:,.1f} GB, and the limit in memory is "
+            f"{MAX_BYTES_IN_MEMORY / 1e9:g} GB; give a store, keep fewer fields, or reduce an axis"
+        )
+    result = {name: np.empty(shape, dtype) for name, dtype in plan.variables.items()}
+    for index, fields in _chunks(plan, layout, 0, progress):
+        for name, values in fields.items():
+            result[name][tuple(layout.region(index).values())] = values
+    variables = {name: (list(layout.shape), values) for name, values in result.items()}
+    record = record_of(plan)
+    return xr.Dataset(variables, record.coords, attributes(record))
+
+
+def _stream(plan: Plan, layout: Layout, path: Path, overwrite: bool, progress: Progress) -> None:
+    """Fill the store. The first process alone writes, and tells the others where to begin."""
+    store, state = None, [-1, *layout.chunk.values()]
+    try:
+        if jax.process_index() == 0:
+            store = open_store(path, record_of(plan), layout, plan.variables, overwrite)
+            state = [store.done, *store.layout.chunk.values()]
+    finally:
+        start, *chunk = from_first_process(state)
+    if start < 0:
+        raise ValueError(f"the first process could not use {path}; its message says why")
+    layout = Layout(layout.shape, dict(zip(layout.shape, chunk, strict=True)))
+    for index, fields in _chunks(plan, layout, start, progress):
+        if store is not None:
+            store.write(index, fields)
+    from_first_process(state)
+
+
+def _chunks(
+    plan: Plan, layout: Layout, start: int, progress: Progress
+) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+    """Each chunk's number and fields. The devices work on the next while the caller saves one."""
+    progress(start, layout.count)
+    compute = TheoryChunks(plan, layout)
+    ahead = None
+    for index in range(start, layout.count):
+        fields = gathered(ahead or compute(index))
+        ahead = compute(index + 1) if index + 1 < layout.count else None
+        unpadded = tuple(slice(part.stop - part.start) for part in layout.region(index).values())
+        yield index, {name: values[unpadded] for name, values in fields.items()}
+        progress(index + 1, layout.count)
