@@ -1,5 +1,6 @@
 """Real ridge fits on sampled data, for the models that the theory describes."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -134,7 +135,11 @@ def simulate(
     results = []
     for index, (plan, each) in enumerate(zip(plans, models, strict=True)):
         arguments = cast((each, ridges[index], noises[index]), dtype)
-        results.append(run_trials(plan, *arguments, jax.random.fold_in(key, index)))
+        # A point's draws depend on its sizes, and not on the grid that it is part of.
+        own_key = functools.reduce(
+            jax.random.fold_in, (plan.sizes.samples, *plan.sizes.widths), key
+        )
+        results.append(run_trials(plan, *arguments, own_key))
         if progress is not None:
             jax.block_until_ready(results[-1])
             progress(index + 1, len(plans))
@@ -152,10 +157,11 @@ def _at(model: Model, structure: tuple[int, ...], index: tuple[int, ...]) -> Mod
         with jax.ensure_compile_time_eval():
             return jnp.broadcast_to(array, structure)[index] if array.ndim else array
 
-    layers = tuple(
-        eqx.tree_at(lambda layer: list(layer_numbers(layer).values()), layer, replace_fn=pick)
-        for layer in model.layers
-    )
+    def scalar(layer: AbstractLayer) -> AbstractLayer:
+        names = list(layer_numbers(layer))
+        return eqx.tree_at(lambda x: [getattr(x, name) for name in names], layer, replace_fn=pick)
+
+    layers = tuple(map(scalar, model.layers))
     return Model(eqx.tree_at(lambda task: task.noise, model.task, as_float("noise", 0)), layers)
 
 
