@@ -1,0 +1,88 @@
+"""The options of `sdrm forecast` that describe the model and the question."""
+
+import dataclasses
+import math
+from typing import Annotated
+
+import numpy as np
+
+from sdrm._cli.options import Seed, option, parse_range
+
+KERNELS = ("rbf", "laplace", "linear", "polynomial", "nngp", "ntk")
+MOST_SIZES = 60
+
+
+@dataclasses.dataclass(frozen=True)
+class ForecastOptions:
+    kernel: Annotated[
+        str, option("--kernel", help=f"One of {', '.join(KERNELS)}.", panel="Model", metavar="NAME")
+    ] = "rbf"
+    standardize: Annotated[
+        bool, option("--standardize", help="Give each input mean 0 and variance 1.", panel="Model")
+    ] = False
+    intercept: Annotated[
+        bool, option("--intercept", help="Fit an unpenalized constant.", panel="Model")
+    ] = False
+    ridge: Annotated[
+        float | None,
+        option("--ridge", help="A fixed ridge. By default, the best at each size.", panel="Model"),
+    ] = None
+    width: Annotated[
+        float | None,
+        option("--width", help="Fit this many random features of the kernel.", panel="Model"),
+    ] = None
+    samples: Annotated[
+        str | None,
+        option(
+            "--samples",
+            help="The training set sizes to forecast. By default, 1 to 8 times the pilot.",
+            panel="Question",
+            metavar="RANGE",
+        ),
+    ] = None
+    error: Annotated[
+        float | None,
+        option(
+            "--error",
+            help="Find the samples that reach this test error. By default, half of the pilot's.",
+            panel="Question",
+        ),
+    ] = None
+    pilot: Annotated[
+        int | None,
+        option("--pilot", help="Use only so many random rows.", panel="Data set", metavar="ROWS"),
+    ] = None
+    check: Annotated[
+        bool,
+        option(
+            "--check",
+            help="Forecast from a fifth of the rows, or from --pilot, and compare with real fits "
+            "to more of them.",
+            panel="Question",
+        ),
+    ] = False
+    seed: Seed = 0
+
+    def checked_sizes(self) -> np.ndarray | None:
+        """The sizes asked for, ascending, once every option has been checked."""
+        if self.kernel.lower() not in KERNELS:
+            raise ValueError(f"--kernel must be one of {', '.join(KERNELS)}, got {self.kernel!r}")
+        if self.ridge is not None and not 0 <= self.ridge < math.inf:
+            raise ValueError(f"--ridge must be finite and not negative, got {self.ridge:g}")
+        for flag, value in (
+            ("--width", self.width),
+            ("--error", self.error),
+            ("--pilot", self.pilot),
+        ):
+            if value is not None and not 0 < value < math.inf:
+                raise ValueError(f"{flag} must be positive and finite, got {value:g}")
+        if self.check and self.width is not None and self.kernel.lower() != "linear":
+            raise ValueError("--check can fit random features only with --kernel linear")
+        if self.samples is None:
+            return None
+        sizes = np.sort(parse_range("--samples", self.samples, whole=True))
+        if len(sizes) > MOST_SIZES:
+            raise ValueError(f"--samples may hold at most {MOST_SIZES} sizes, got {len(sizes):,}")
+        if not 1 <= sizes[0] <= sizes[-1] < math.inf:
+            raise ValueError(f"--samples must be finite and at least 1, got {self.samples}")
+        return sizes

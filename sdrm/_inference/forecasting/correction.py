@@ -1,0 +1,75 @@
+"""What Gaussian theory misses on the pilot, carried to other sample sizes.
+
+Uneven leverages and uneven noise move the error mostly through the fill n/P, whatever P is. So the
+pilot's residual is tabulated against the fill, and so is the doubt about it.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy.special import expit
+
+from sdrm._inference.forecasting.pilot import Pilot
+from sdrm._inference.forecasting.spectrum import Spectra
+from sdrm._inference.forecasting.target import Targets
+from sdrm._numerics.arithmetic import matmul
+
+# Knots in the log-odds of the fill, which two offsets keep finite at both ends.
+_LEAST_FILL, _LEAST_GAP = 0.02, 1e-4
+_KNOTS = np.linspace(np.log(_LEAST_FILL), -np.log(_LEAST_GAP), 64)
+_WIDTH = float(_KNOTS[1] - _KNOTS[0])
+# The share of the correction that may not carry over to another sample size.
+_DOUBT = 0.4
+# Rows share their fits, so their scatter understates the noise of their mean.
+_DEPENDENCE = 1.15
+_TOLERATED = 1.25
+
+
+class Correction(NamedTuple):
+    """What to add to the log of the modelled error, and where that is not enough.
+
+    Attributes:
+        table: at each knot, the amount and the variance of the result.
+        least_kappa: the κ below which the pilot's own errors go unexplained, or zero.
+    """
+
+    table: Float[np.ndarray, "knots 2"]
+    least_kappa: float
+
+
+def estimate_correction(pilot: Pilot, spectra: Spectra, targets: Targets) -> Correction:
+    """The correction that brings the model onto the pilot's leave-one-out errors."""
+    kappa, count, gamma = spectra.at_ridges(pilot.samples, pilot.ridge)
+    fill = count / pilot.samples
+    residual = np.log(pilot.error * (1 - gamma) / targets.unlearned(spectra.learned(kappa)))
+    odds = np.log((fill + _LEAST_FILL) / (pilot.ridge / kappa + _LEAST_GAP))
+    # Past the rank, the fill only counts features that few rows have, and that does not carry over.
+    shared = count <= 1.02 * spectra.rank
+    unexplained = ~shared & (residual > np.log(_TOLERATED))
+
+    # A pilot that interpolates speaks for every higher fill; one that does not, for none.
+    knots = np.minimum(_KNOTS, odds[-1]) if shared[-1] and fill[-1] > 0.95 else _KNOTS
+    weights = np.exp(-(((knots[:, None] - odds) / (1.5 * _WIDTH)) ** 2))
+    weights *= shared * abs(np.gradient(odds))
+    weights /= weights.sum(axis=1, keepdims=True) + 0.003
+    # At low fill the residual belongs to the pilot's first modes, and says nothing of leverages.
+    residual *= 1.1 * fill / (fill + 0.1)
+    shift = weights @ residual
+
+    sampling = _DEPENDENCE**2 * np.sum(pilot.influence**2, axis=1)
+    level = sampling[np.argmin(pilot.error)]
+    seen = weights @ (np.maximum(sampling * fill - level, 0) + residual**2)
+    unseen = (1 - weights.sum(axis=1)) * (min(pilot.unevenness[-1], 0.2) * expit(_KNOTS)) ** 2
+    variance = level + seen + unseen - (1 - _DOUBT**2) * shift**2
+    return Correction(np.column_stack([shift, variance]), kappa[unexplained].max(initial=0))
+
+
+def correction_at(table: Float[Array, "knots 2"], fill: Array) -> tuple[Array, Array]:
+    """The table's two columns at any fill, smoothly."""
+    odds = jnp.log((fill + _LEAST_FILL) / (1 - fill + _LEAST_GAP))
+    distance = (odds[..., None] - jnp.asarray(_KNOTS, odds.dtype)) / _WIDTH
+    values = matmul(jax.nn.softmax(-(distance**2) / 2), table)
+    return values[..., 0], values[..., 1]
