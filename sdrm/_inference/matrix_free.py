@@ -36,13 +36,13 @@ class StochasticRisk(AbstractResult):
 
     Attributes:
         ridge: λ.
-        gcv: generalized cross-validation.
-        stderr: its standard error about the exact GCV, from the probes and the stopping point.
-        train_error: the error on the fitted rows.
-        kappa: the renormalized ridge κ.
-        converged: whether the tolerance was met.
-        kernel: the kernel that was used.
-        passes: how many times the kernel matrix was evaluated.
+        gcv: Generalized cross-validation.
+        stderr: Its standard error about the exact GCV, from the probes and the stopping point.
+        train_error: The error on the fitted rows.
+        kappa: The renormalized ridge κ.
+        converged: Whether the tolerance was met.
+        kernel: The kernel that was used.
+        passes: How many times the kernel matrix was evaluated.
     """
 
     ridge: Float[np.ndarray, "..."]
@@ -84,18 +84,18 @@ def stochastic_gcv(
     meet. Smaller ridges need more passes. Eager, and always in float64.
 
     Args:
-        x: one row per sample, or the Gram matrix if the kernel is "precomputed".
-        y: targets of shape (P,) or (P, outputs), or class labels.
-        ridge: positive values of λ, of any shape.
-        kernel: a name, a function or an object from `sdrm.kernels`.
-        classes: whether numeric `y` holds class labels, to be fitted one-hot.
-        intercept: whether to fit an unpenalized constant.
-        probes: the number of random vectors.
-        tolerance: the relative half-width of the bounds at which to stop.
-        max_rank: the most Lanczos vectors to keep, each of 8P bytes. By default 4,096, or as many
+        x: One row per sample, or the Gram matrix if the kernel is "precomputed".
+        y: Targets of shape (P,) or (P, outputs), or class labels.
+        ridge: Positive values of λ, of any shape.
+        kernel: A name, a function or an object from `sdrm.kernels`.
+        classes: Whether numeric `y` holds class labels, to be fitted one-hot.
+        intercept: Whether to fit an unpenalized constant.
+        probes: The number of random vectors.
+        tolerance: The relative half-width of the bounds at which to stop.
+        max_rank: The most Lanczos vectors to keep, each of 8P bytes. By default 4,096, or as many
             as fit in 2 GiB.
-        key: a JAX random key or a seed; by default a fixed one.
-        progress: called after each pass with their number and the most that there can be.
+        key: A JAX random key or a seed; by default a fixed one.
+        progress: Called after each pass with their number and the most that there can be.
     """
     require_eager("stochastic_gcv", x, y, ridge, key)
     probes = as_count("probes", probes, least=2)

@@ -26,15 +26,15 @@ class RiskEstimate(AbstractResult):
 
     Attributes:
         ridge: λ.
-        gcv: generalized cross-validation, which gives every row the mean leverage.
-        loo: the exact leave-one-out error.
-        train_error: the error on the fitted rows.
-        kappa: the renormalized ridge κ.
-        degrees_of_freedom: the number of modes learned, without the intercept.
-        loo_accuracy: the share of rows that leave-one-out classifies rightly; None without classes.
-        resolved: false where round-off decides the result, or the input was invalid (NaN).
-        least_ridge: the ridge from which results are resolved, which may be zero.
-        kernel: the kernel that was used.
+        gcv: Generalized cross-validation, which gives every row the mean leverage.
+        loo: The exact leave-one-out error.
+        train_error: The error on the fitted rows.
+        kappa: The renormalized ridge κ.
+        degrees_of_freedom: The number of modes learned, without the intercept.
+        loo_accuracy: The share of rows that leave-one-out classifies rightly; None without classes.
+        resolved: False where round-off decides the result, or the input was invalid (NaN).
+        least_ridge: The ridge from which results are resolved, which may be zero.
+        kernel: The kernel that was used.
     """
 
     ridge: Float[Array, "..."]
@@ -118,14 +118,14 @@ def estimate_risk(
     factorization per ridge. A traced invalid input gives NaN.
 
     Args:
-        x: one row per sample, or the Gram matrix if the kernel is "precomputed".
-        y: targets of shape (P,) or (P, outputs), or class labels. Text is always labels.
+        x: One row per sample, or the Gram matrix if the kernel is "precomputed".
+        y: Targets of shape (P,) or (P, outputs), or class labels. Text is always labels.
         ridge: λ, of any shape; zero is the ridgeless limit. scikit-learn's `alpha` is Pλ. By
             default, 100 values that span the eigenvalues of K/P.
-        kernel: a name, a function or an object from `sdrm.kernels`.
-        classes: whether numeric `y` holds class labels, to be fitted one-hot. For traced labels
+        kernel: A name, a function or an object from `sdrm.kernels`.
+        classes: Whether numeric `y` holds class labels, to be fitted one-hot. For traced labels
             0, 1, ..., give their number.
-        intercept: whether to fit an unpenalized constant.
+        intercept: Whether to fit an unpenalized constant.
     """
     ridge = None if ridge is None else as_float("ridge", ridge, NON_NEGATIVE)
     if ridge is not None and ridge.size == 0:

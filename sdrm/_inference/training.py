@@ -36,14 +36,14 @@ def risk_loss(
     suits a fit to $B$ rows; for a fit to $P$ rows, start from `ridge * B / P`.
 
     Args:
-        x: features, one row per sample.
-        y: targets of shape (P,) or (P, outputs), or integer labels.
+        x: Features, one row per sample.
+        y: Targets of shape (P,) or (P, outputs), or integer labels.
         ridge: λ, one number.
-        mask: true for real rows and false for padding, which may hold anything. A batch of
+        mask: True for real rows and false for padding, which may hold anything. A batch of
             padding alone has zero loss.
-        classes: the number of classes, if `y` holds labels 0, 1, ... to be fitted one-hot.
-        intercept: whether the readout has an unpenalized constant.
-        criterion: exact leave-one-out, or generalized cross-validation.
+        classes: The number of classes, if `y` holds labels 0, 1, ... to be fitted one-hot.
+        intercept: Whether the readout has an unpenalized constant.
+        criterion: Exact leave-one-out, or generalized cross-validation.
     """
     if criterion not in ("loo", "gcv"):
         raise ValueError(f'criterion must be "loo" or "gcv", got {criterion!r}')

@@ -28,6 +28,7 @@ NAMED_KERNELS: dict[str, Callable[[Array], AbstractKernel]] = {
 }
 
 _ASYMMETRY_TOLERANCE = 1e-3
+_LARGEST_GRAM = 30_000
 
 
 class Dataset(eqx.Module):
@@ -54,7 +55,17 @@ class Dataset(eqx.Module):
         """A block of the kernel between the rows."""
         if isinstance(self.kernel, Precomputed):
             return _take(_take(self.x, rows), columns, axis=1)
-        return self.kernel(_take(self.x, rows), _take(self.x, columns))
+        a, b = _take(self.x, rows), _take(self.x, columns)
+        if len(a) * len(b) > _LARGEST_GRAM**2:
+            raise ValueError(
+                f"a kernel matrix of {len(a):,} by {len(b):,} is past the limit of "
+                f"{_LARGEST_GRAM:,} squared; use fewer rows, or stochastic_gcv"
+            )
+        return self.kernel(a, b)
+
+    def precomputed(self) -> "Dataset":
+        """The same data with the kernel evaluated once, for fits to many subsets."""
+        return self if self.linear else Dataset(self.gram(), self.y, Precomputed(), self.classes)
 
     def inputs(self, rows: Any = None, fitted: Any = None) -> Array:
         """What a fit to the rows `fitted` reads of `rows`: their features, or their kernel."""
@@ -82,13 +93,13 @@ def prepare(
     """Check a data set and resolve its kernel. Traceable; only concrete values are checked.
 
     Args:
-        x: one row per sample. A vector is one feature. Images are flattened, except for a user's
+        x: One row per sample. A vector is one feature. Images are flattened, except for a user's
             own function or model.
-        y: targets (P,) or (P, C), or class labels. Text is always taken as labels.
-        kernel: a name, a kernel object or a function of two arrays of rows.
-        classes: whether numeric `y` holds labels; or their number, for labels 0, 1, ... that may
+        y: Targets (P,) or (P, C), or class labels. Text is always taken as labels.
+        kernel: A name, a kernel object or a function of two arrays of rows.
+        classes: Whether numeric `y` holds labels; or their number, for labels 0, 1, ... that may
             be traced. Labels become one-hot rows, in sorted order.
-        dtype: the float type to work in; by default, that of the data.
+        dtype: The float type to work in; by default, that of the data.
     """
     features = as_rows("x", x)
     targets, is_classes = as_targets(y, classes)

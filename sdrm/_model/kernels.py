@@ -113,7 +113,7 @@ class NNGP(AbstractKernel):
     $(\sin\theta + (\pi - \theta)\cos\theta) / \pi$, and $k(a, a) = \|a\|^2$.
 
     Args:
-        depth: the number of hidden layers.
+        depth: The number of hidden layers.
     """
 
     depth: int = eqx.field(static=True)
@@ -134,7 +134,7 @@ class NTK(AbstractKernel):
     and $k$ the covariance leaving it. So $\Theta(a, a) = (\text{depth} + 1) \|a\|^2$.
 
     Args:
-        depth: the number of hidden layers.
+        depth: The number of hidden layers.
     """
 
     depth: int = eqx.field(static=True)

@@ -68,7 +68,7 @@ class EmpiricalNTK(AbstractKernel):
     Jacobians are formed a block of rows at a time, so memory does not grow with their number.
 
     Args:
-        model: maps one row to its outputs. Either `model(row)`, a pytree such as an Equinox
+        model: Maps one row to its outputs. Either `model(row)`, a pytree such as an Equinox
             module whose float arrays are $\theta$, or `model(params, row)`.
         params: $\theta$ for the second form, such as the variables of a Flax `model.apply`.
     """

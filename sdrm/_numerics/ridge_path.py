@@ -34,14 +34,14 @@ class RidgePath(eqx.Module):
     """The fits of targets (P, C) by features (P, D) or by a Gram matrix, in its eigenbasis.
 
     Attributes:
-        eigenvalues: the min(P, D) leading ones of K/P, ascending; zero below `resolution`.
-        basis: their eigenvectors, with a zero column for each zero eigenvalue.
-        projections: the targets in that basis.
-        remainder: the part of the targets that no fit reaches.
-        slack: one minus each row's leverage at zero ridge.
-        nullity: the dimensions that no fit reaches, which is the sum of `slack`.
-        resolution: the least eigenvalue that round-off leaves distinct from zero.
-        lowest: the least eigenvalue as computed, before any was set to zero.
+        eigenvalues: The min(P, D) leading ones of K/P, ascending; zero below `resolution`.
+        basis: Their eigenvectors, with a zero column for each zero eigenvalue.
+        projections: The targets in that basis.
+        remainder: The part of the targets that no fit reaches.
+        slack: One minus each row's leverage at zero ridge.
+        nullity: The dimensions that no fit reaches, which is the sum of `slack`.
+        resolution: The least eigenvalue that round-off leaves distinct from zero.
+        lowest: The least eigenvalue as computed, before any was set to zero.
     """
 
     eigenvalues: Float[Array, " R"]

@@ -42,12 +42,12 @@ class MeasuredCurve(AbstractResult):
 
     Attributes:
         mean: `test_error` and `train_error`, averaged over the trials.
-        stderr: their standard errors; NaN after a single trial.
-        samples: the number of rows in each fit.
-        ridge: its ridge.
-        width: its number of random features, or None if there were none.
-        kernel: the kernel that was used.
-        trials: the number of random subsets.
+        stderr: Their standard errors; NaN after a single trial.
+        samples: The number of rows in each fit.
+        ridge: Its ridge.
+        width: Its number of random features, or None if there were none.
+        kernel: The kernel that was used.
+        trials: The number of random subsets.
     """
 
     mean: MeasuredErrors
@@ -84,19 +84,19 @@ def measure_curve(
     One decomposition serves every ridge. Eager, and always in float64.
 
     Args:
-        x: one row per sample, or the Gram matrix if the kernel is "precomputed".
-        y: targets of shape (rows,) or (rows, outputs), or class labels.
-        samples: rows in each fit, rounded to whole numbers. Broadcasts with `ridge` and `width`.
+        x: One row per sample, or the Gram matrix if the kernel is "precomputed".
+        y: Targets of shape (rows,) or (rows, outputs), or class labels.
+        samples: Rows in each fit, rounded to whole numbers. Broadcasts with `ridge` and `width`.
         ridge: λ; scikit-learn's `alpha` is `samples * ridge`.
-        kernel: a name, a function or an object from `sdrm.kernels`.
-        width: fit this many white Gaussian random features of `x`, with entry variance 1/width
+        kernel: A name, a function or an object from `sdrm.kernels`.
+        width: Fit this many white Gaussian random features of `x`, with entry variance 1/width
             and drawn anew in each trial. Infinity means `x` itself. Needs the linear kernel.
-        classes: whether numeric `y` holds class labels, to be fitted one-hot.
-        intercept: whether to fit an unpenalized constant.
-        trials: how many random subsets to average.
-        test_samples: the most rows on which to test the largest fit.
-        key: a JAX random key or a seed; by default a fixed one.
-        progress: called with the number of fits done and their total, after each.
+        classes: Whether numeric `y` holds class labels, to be fitted one-hot.
+        intercept: Whether to fit an unpenalized constant.
+        trials: How many random subsets to average.
+        test_samples: The most rows on which to test the largest fit.
+        key: A JAX random key or a seed; by default a fixed one.
+        progress: Called with the number of fits done and their total, after each.
     """
     require_eager("measure_curve", x, y, samples, ridge, width, key)
     trials, test_samples = as_count("trials", trials), as_count("test_samples", test_samples)

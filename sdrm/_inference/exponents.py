@@ -1,0 +1,181 @@
+"""Capacity, source and noise from a data set."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from sdrm._inference.exponents_bands import (
+    BANDS,
+    Bands,
+    Match,
+    match_spectrum,
+    match_target,
+    measure_bands,
+)
+from sdrm._inference.exponents_curves import fit_curve_exponents as fit_curve_exponents
+from sdrm._inference.exponents_result import ExponentFit, Law, exponent_fit, held_law, vague_source
+from sdrm._model.dataset import Dataset, KernelLike, prepare, require_eager
+from sdrm._numerics.arguments import as_count
+from sdrm._numerics.bootstrap import as_key, resampling_weights
+from sdrm._numerics.ridge_path import RidgePath
+
+_LEAST_SAMPLES = 32
+_LEAST_MODES = 4
+_CLEAR_GAP = 1000
+# Relative misses in the number of modes learned; chance alone gives a few over P.
+_EXACT_FIT, _SPECTRUM_MISFIT, _CHANCE_MISFIT = 0.003, 0.03, 3
+_TARGET_MISFIT = 10
+# Neighbouring bands share modes, so they are reweighted together.
+_BANDS_PER_BLOCK = 4
+_DRAWS = 4000
+
+
+def fit_exponents(
+    x: Float[ArrayLike, "P D"],
+    y: Any,
+    *,
+    kernel: KernelLike = "linear",
+    classes: bool = False,
+    intercept: bool = False,
+    capacity: float | None = None,
+    source: float | None = None,
+    noise: float | None = None,
+    dim: float | Literal["auto"] | None = "auto",
+    resamples: int = 20,
+    key: Array | int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> ExponentFit:
+    """Fit a power-law task to a data set, with no window to choose.
+
+    The sample's own degrees of freedom and training error at every ridge are matched to the
+    task's sums by L-BFGS. Warns if a power law does not fit. Eager, and always in float64.
+
+    Args:
+        x: One row per sample, or the Gram matrix if the kernel is "precomputed".
+        y: Targets of shape (P,) or (P, outputs), or class labels.
+        kernel: A name, a function or an object from `sdrm.kernels`.
+        classes: Whether numeric `y` holds class labels, to be fitted one-hot.
+        intercept: Whether to remove the means of the features and targets.
+        capacity: A value to hold it at; by default it is fitted.
+        source: Likewise.
+        noise: Likewise.
+        dim: The number of modes, or None for infinite. "auto" takes the number of features, or
+            infinity for a kernel, unless only a fitted number makes the spectrum an exact law.
+        resamples: The number of refits to random halves of the rows behind the intervals; 0 skips
+            them.
+        key: A JAX random key or a seed; by default a fixed one.
+        progress: Called with the number of refits done and their total, after each.
+    """
+    require_eager("fit_exponents", x, y, capacity, source, noise, dim, key)
+    resamples = as_count("resamples", resamples, least=0)
+    if 0 < resamples < 4:
+        raise ValueError(f"resamples must be 0 or at least 4, got {resamples}")
+    automatic = isinstance(dim, str) and dim == "auto"
+    with jax.enable_x64(True):
+        held = held_law(1 if automatic else dim, capacity=capacity, source=source, noise=noise)
+        data = prepare(x, y, kernel, classes=classes, dtype=jnp.float64)
+        if data.samples < _LEAST_SAMPLES:
+            raise ValueError(f"exponents need at least {_LEAST_SAMPLES} rows, got {data.samples}")
+        kernel, data = data.kernel, data.precomputed()
+        path = data.ridge_path(intercept=intercept)
+        if obstacle := _obstacle(path):
+            raise ValueError(obstacle)
+        bands = measure_bands(path)
+        if automatic:
+            held = held._replace(dim=_automatic_dim(data, path, bands, held))
+        spectrum = match_spectrum(bands, held)
+        target = match_target(bands, held, spectrum.law)
+
+        refits = []
+        refit_key, draw_key = jax.random.split(as_key(key))
+        for done in range(resamples):
+            half = _half_bands(data, jax.random.fold_in(refit_key, done), intercept)
+            if half is not None:
+                half_spectrum = match_spectrum(half, held, spectrum.coordinates).law
+                refits.append(match_target(half, held, half_spectrum, target.coordinates).law)
+            if progress is not None:
+                progress(done + 1, resamples)
+        draws = _draws(target.law, refits, draw_key)
+    cautions = _cautions(bands, spectrum, target, draws, data.samples)
+    return exponent_fit(target.law, draws, cautions, kernel)
+
+
+def _obstacle(path: RidgePath) -> str | None:
+    """Why no exponents can be had from these rows, if so."""
+    rank = np.count_nonzero(np.asarray(path.eigenvalues))
+    if rank < _LEAST_MODES:
+        return f"exponents need at least {_LEAST_MODES} nonzero eigenvalues, but x has {rank}"
+    if not (np.any(np.asarray(path.projections)) or np.any(np.asarray(path.remainder))):
+        return "y has no power to fit: it is zero, or constant with an intercept"
+    return None
+
+
+def _automatic_dim(data: Dataset, path: RidgePath, bands: Bands, held: Law) -> float:
+    """The dimension to hold, or NaN to fit it."""
+    rank = np.count_nonzero(np.asarray(path.eigenvalues))
+    apparent = data.x.shape[1] if data.linear else np.inf
+    ends_abruptly = rank < data.samples / 2 and path.smallest > _CLEAR_GAP * path.resolution
+    if apparent < data.samples or ends_abruptly:
+        return rank
+    if apparent == np.inf and (held.capacity <= 1 or held.source <= 0):
+        return np.nan
+    stated, fitted = (
+        np.sqrt(match_spectrum(bands, held._replace(dim=dim)).loss) for dim in (apparent, np.nan)
+    )
+    # Any bend in a spectrum can pass for an end to it, but only a real end fits to within chance.
+    exact = fitted < _EXACT_FIT + _CHANCE_MISFIT / data.samples
+    return np.nan if exact and stated > 3 * fitted + 1 / data.samples else apparent
+
+
+def _half_bands(data: Dataset, key: Array, intercept: bool) -> Bands | None:
+    """Half the rows vary about the whole as the whole does about the population. Random weights
+    on the bands add what is uncertain because the data stray from the law."""
+    row_key, band_key = jax.random.split(key)
+    rows = np.asarray(jax.random.permutation(row_key, data.samples))[: data.samples // 2]
+    path = data.ridge_path(rows, intercept=intercept)
+    weights = np.repeat(
+        resampling_weights(band_key, BANDS // _BANDS_PER_BLOCK, 1), _BANDS_PER_BLOCK
+    )
+    return None if _obstacle(path) else measure_bands(path).reweighted(np.asarray(weights))
+
+
+def _draws(law: Law, refits: list[Law], key: Array) -> Law:
+    """Draws about the law with the refits' covariance, and Student's tails since they are few."""
+
+    def additive(law: Law) -> np.ndarray:
+        return np.array([law.capacity, law.source, law.noise, *np.log([law.scale, law.signal])])
+
+    points = np.reshape([additive(refit) for refit in refits], (-1, 5))
+    points = points[np.isfinite(points).all(axis=1)]
+    if len(points) < 2:
+        return Law(*np.full((6, 1), np.nan))
+    rng, freedom = np.random.default_rng(np.asarray(jax.random.key_data(key))), len(points) - 1
+    mixes = rng.normal(size=(_DRAWS, len(points))) / np.sqrt(rng.chisquare(freedom, (_DRAWS, 1)))
+    capacity, source, noise, *logs = (additive(law) + mixes @ (points - points.mean(axis=0))).T
+    if law.dim == np.inf:
+        capacity, source = np.maximum(capacity, 1), np.maximum(source, 0)
+    with np.errstate(over="ignore"):
+        return Law(np.maximum(capacity, 0), source, np.maximum(noise, 0), *np.exp(logs), law.dim)
+
+
+def _cautions(bands: Bands, spectrum: Match, target: Match, draws: Law, samples: int) -> list[str]:
+    cautions = []
+    misfit = np.sqrt(spectrum.loss)
+    if misfit > _SPECTRUM_MISFIT + _CHANCE_MISFIT / samples:
+        cautions.append(
+            f"a power law does not fit the spectrum: it misses the number of modes learned by "
+            f"{misfit:.0%}, so the capacity is an average over a changing slope"
+        )
+    if target.loss > _TARGET_MISFIT * bands.chance_deviance:
+        cautions.append(
+            f"a power law does not fit the target: its power strays "
+            f"{np.sqrt(target.loss / bands.chance_deviance):.1f} times as far as chance allows"
+        )
+    cautions += vague_source(draws)
+    if not (spectrum.converged and target.converged):
+        cautions.append("the search was still improving when it stopped")
+    return cautions

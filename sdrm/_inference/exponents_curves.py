@@ -1,0 +1,260 @@
+"""Capacity, source and noise from measured learning curves."""
+
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+from scipy.optimize import OptimizeResult, least_squares, lsq_linear
+
+from sdrm._inference.exponents_result import ExponentFit, Law, exponent_fit, held_law, vague_source
+from sdrm._model.dataset import require_eager
+from sdrm._model.layers import GaussianLayer
+from sdrm._numerics.arguments import (
+    NON_NEGATIVE,
+    POSITIVE,
+    POSITIVE_OR_INFINITE,
+    as_float,
+    broadcast_shape,
+)
+from sdrm._numerics.bootstrap import as_key
+from sdrm._theory.predict import predict
+
+_MOST_POINTS = 4096
+# No measured curve is trusted beyond this relative error, however well it is fitted.
+_LEAST_SCATTER = 0.003
+_SLIGHT_MISFIT, _GROSS_MISFIT = 0.01, 0.03
+_REWEIGHTINGS = 2
+_DRAWS = 1000
+_FITTED = Law._fields[:5]
+
+
+class _Curve(NamedTuple):
+    samples: np.ndarray
+    log_error: np.ndarray
+    ridge: np.ndarray
+    width: np.ndarray | None
+    variance: np.ndarray  # of the log error, as far as it was measured
+
+
+def fit_curve_exponents(
+    samples: ArrayLike,
+    test_error: ArrayLike,
+    ridge: ArrayLike = 0.0,
+    *,
+    width: ArrayLike | None = None,
+    stderr: ArrayLike = 0.0,
+    capacity: float | None = None,
+    source: float | None = None,
+    noise: float | None = None,
+    scale: float | None = None,
+    signal: float | None = None,
+    dim: float | None = None,
+    key: Array | int | None = None,
+) -> ExponentFit:
+    """Fit the power-law task whose `predict` best matches measured test errors.
+
+    Small sizes need not be cut off. Points are weighted by a scatter that is estimated from the
+    fit; if the curve bends away from every power law, they are weighted by P instead, so that the
+    values describe the large sizes. Warns then, and if the curves fix only the product of capacity
+    and source, as a ridgeless one does. Eager, and always in float64.
+
+    Args:
+        samples: P at each point. It broadcasts with the errors, ridges and widths.
+        test_error: The measured squared errors, label noise included.
+        ridge: λ at each point.
+        width: The number of white Gaussian random features at each point, if there were any.
+        stderr: The errors' standard errors, if known.
+        capacity: A value to hold it at; by default it is fitted.
+        source: Likewise.
+        noise: Likewise.
+        scale: Likewise. Ridgeless errors do not depend on it, and then it is held at 1.
+        signal: Likewise.
+        dim: The number of modes; None is infinite.
+        key: A JAX random key or a seed; by default a fixed one.
+    """
+    values = dict(zip(_FITTED, (capacity, source, noise, scale, signal), strict=True))
+    require_eager("fit_curve_exponents", samples, test_error, ridge, width, stderr, values, dim)
+    with jax.enable_x64(True):
+        curve = _checked_curve(samples, test_error, ridge, width, stderr)
+        held = held_law(dim, **values)
+        if scale is None and not curve.ridge.any():
+            held = held._replace(scale=1.0)
+        search = _Search(curve, held)
+        weights = np.sqrt(curve.samples / curve.samples.max())
+        fit = min(
+            (search.descend(start, weights) for start in search.starts()), key=lambda fit: fit.cost
+        )
+        for _ in range(_REWEIGHTINGS):
+            weights = 1 / _variances(fit.fun / np.sqrt(weights), curve, search.freedom)
+            fit = search.descend(fit.x, weights)
+        variances = 1 / weights
+        misfit = _misfit(fit.fun / np.sqrt(weights), curve, weights, search.freedom)
+        bent = misfit > _SLIGHT_MISFIT and _is_systematic(fit.fun, curve)
+        if bent:
+            weights = curve.samples / curve.samples.max()
+            fit = search.descend(fit.x, weights)
+        chance = np.asarray(jax.random.normal(as_key(key), (_DRAWS, len(weights))))
+    draws = search.law(search.linear_refits(fit, chance * np.sqrt(variances * weights)))
+
+    cautions = []
+    if np.isnan(held.capacity) and np.isnan(held.source) and _only_product(draws, curve):
+        cautions.append(
+            "the curves fix only the product of capacity and source: read error_exponent, "
+            "or hold the capacity, or add points at other ridges"
+        )
+    else:
+        cautions += vague_source(draws)
+    if bent or misfit > _GROSS_MISFIT:
+        advice = "the values describe the largest sizes" if bent else "give stderr if that is noise"
+        cautions.append(f"a power law does not fit: it misses the errors by {misfit:.0%}; {advice}")
+    if not fit.success:
+        cautions.append("the search was still improving when it stopped")
+    return exponent_fit(search.law(fit.x), draws, cautions)
+
+
+def _checked_curve(samples: Any, test_error: Any, ridge: Any, width: Any, stderr: Any) -> _Curve:
+    columns = {
+        "samples": as_float("samples", samples, POSITIVE),
+        "test_error": as_float("test_error", test_error, POSITIVE),
+        "ridge": as_float("ridge", ridge, NON_NEGATIVE),
+        "width": as_float("width", np.inf if width is None else width, POSITIVE_OR_INFINITE),
+        "stderr": as_float("stderr", stderr, NON_NEGATIVE),
+    }
+    shape = broadcast_shape(**columns)
+    if np.prod(shape) > _MOST_POINTS:
+        raise ValueError(f"the limit is {_MOST_POINTS:,} points, got shape {shape}")
+    sizes, errors, ridges, widths, stderrs = (
+        np.broadcast_to(np.asarray(column, float), shape).ravel() for column in columns.values()
+    )
+    widths = None if width is None else widths
+    return _Curve(sizes, np.log(errors), ridges, widths, (stderrs / errors) ** 2)
+
+
+class _Search:
+    """Bounded least squares in the free values' logarithms, but for the noise, which may be 0.
+
+    SciPy takes the steps, so that the solver and its implicit derivatives compile only once.
+    """
+
+    def __init__(self, curve: _Curve, held: Law):
+        self.curve, self.held = curve, held
+        self.free = np.isnan(held[:5])
+        columns = [curve.samples, curve.ridge] + ([] if curve.width is None else [curve.width])
+        points, unknowns = np.unique(columns, axis=1).shape[1], self.free.sum()
+        if not unknowns:
+            raise ValueError("every value is held, so there is nothing to fit; use predict")
+        if points <= unknowns:
+            raise ValueError(
+                f"{unknowns} unknowns need at least {unknowns + 1} distinct points, got {points}; "
+                "measure more, or hold a value, as in noise=0"
+            )
+        self.freedom = len(curve.samples) - unknowns
+        self.unit = np.exp(curve.log_error.min())
+        least_capacity = 1.01 if held.dim == np.inf else 0.05
+        self.lower = self._coordinates(least_capacity, 1e-3, 0, 1e-100, 1e-100)
+        self.upper = self._coordinates(10, 5, 2 * self.unit, 1e100, 1e100)
+
+    def starts(self) -> list[np.ndarray]:
+        curve = self.curve
+        sizes = curve.samples if curve.width is None else np.minimum(curve.samples, curve.width)
+        logs = np.log(sizes) - np.log(sizes).mean()
+        decay = np.clip(-np.sum(logs * curve.log_error) / (np.sum(logs**2) + 1e-6), 0.1, 8)
+        signal = np.exp(np.mean(curve.log_error + decay * np.log(sizes))) * decay
+        starts = []
+        for capacity, floor, turn in itertools.product((1.2, 2.5), (0.02, 0.5), (0.1, 4)):
+            # A ridge starts to matter at about the size whose eigenvalue it equals.
+            scale = curve.ridge.max() * (turn * sizes.max()) ** capacity or 1
+            source = decay / (2 * capacity * (1 - floor))
+            starts.append(self._coordinates(capacity, source, floor * self.unit, scale, signal))
+        return list(np.unique(np.clip(starts, self.lower, self.upper), axis=0))
+
+    def descend(self, start: np.ndarray, weights: np.ndarray) -> OptimizeResult:
+        @functools.lru_cache(maxsize=1)
+        def linearized(*coordinates: float) -> tuple[np.ndarray, np.ndarray]:
+            law = self.law(np.array(coordinates))
+            dim = None if law.dim == np.inf else law.dim
+            slopes, residuals = jax.device_get(_linearized(np.array(law[:5]), dim, self.curve))
+            slopes = slopes * np.array(law._replace(noise=self.unit)[:5])
+            return residuals * np.sqrt(weights), slopes[:, self.free] * np.sqrt(weights)[:, None]
+
+        if not np.isfinite(linearized(*start)[0]).all():
+            raise ValueError(
+                "the theory's error is infinite or zero at one of these points: leave out "
+                "ridgeless points where samples equals width or reaches dim"
+            )
+        return least_squares(
+            lambda coordinates: linearized(*coordinates)[0],
+            start,
+            lambda coordinates: linearized(*coordinates)[1],  # pyright: ignore[reportArgumentType]
+            bounds=(self.lower, self.upper),
+            ftol=1e-5,
+            gtol=1e-12,
+            max_nfev=150,
+        )
+
+    def linear_refits(self, fit: OptimizeResult, errors: np.ndarray) -> np.ndarray:
+        """The coordinates, one column per draw, had the measurements strayed by these errors."""
+        room = (self.lower - fit.x, self.upper - fit.x)
+        return np.transpose([fit.x + lsq_linear(fit.jac, e, room, method="bvls").x for e in errors])
+
+    def law(self, coordinates: np.ndarray) -> Law:
+        values = {name: np.full_like(coordinates[0], v) for name, v in self.held._asdict().items()}
+        for name, value in zip(itertools.compress(_FITTED, self.free), coordinates, strict=True):
+            values[name] = self.unit * value if name == "noise" else np.exp(value)
+        return Law(**values)
+
+    def _coordinates(self, *values: float) -> np.ndarray:
+        capacity, source, noise, scale, signal = values
+        logs = np.log([capacity, source, scale, signal])
+        return np.insert(logs, 2, noise / self.unit)[self.free]
+
+
+@jax.jit
+def _linearized(values: Array, dim: Array | None, curve: _Curve) -> tuple[Array, Array]:
+    """The Jacobian of the residuals in log error, and the residuals."""
+
+    def residuals(values: Array) -> tuple[Array, Array]:
+        task = Law(**dict(zip(_FITTED, values, strict=True)), dim=dim).task()
+        features = [] if curve.width is None else [GaussianLayer(curve.width)]
+        theory = predict(task, curve.samples, curve.ridge, features, method="direct")
+        misses = jnp.log(theory.test_error) - curve.log_error
+        return misses, misses
+
+    return jax.jacfwd(residuals, has_aux=True)(values)
+
+
+def _variances(residuals: np.ndarray, curve: _Curve, freedom: int) -> np.ndarray:
+    """The likeliest variances of the form measured + a² + b²/P."""
+    steady = _LEAST_SCATTER * np.geomspace(1, 1e3, 40)[:, None, None]
+    falling = np.append(0, np.geomspace(_LEAST_SCATTER, 3, 20))[:, None]
+    variances = curve.variance + steady**2 + falling**2 * curve.samples.min() / curve.samples
+    variances = variances.reshape(-1, len(residuals))
+    squares = residuals**2 * len(residuals) / freedom
+    # The falling term must earn its place, by Akaike's price for one more parameter.
+    price = 2 * np.tile(falling.ravel() > 0, len(steady))
+    return variances[np.argmin(np.sum(squares / variances + np.log(variances), axis=1) + price)]
+
+
+def _misfit(residuals: np.ndarray, curve: _Curve, weights: np.ndarray, freedom: int) -> float:
+    """The typical relative miss, beyond two of the measured standard errors."""
+    unexplained = residuals**2 * len(residuals) / freedom - 4 * curve.variance
+    return np.sqrt(max(np.average(unexplained, weights=weights), 0))
+
+
+def _is_systematic(residuals: np.ndarray, curve: _Curve) -> bool:
+    """Whether neighbours along the curves miss on the same side more often than by chance."""
+    width = [] if curve.width is None else [curve.width]
+    along = residuals[np.lexsort([curve.samples, curve.ridge, *width])]
+    return np.sum(along[1:] * along[:-1]) > 2 * np.sum(along**2) / np.sqrt(len(along))
+
+
+def _only_product(draws: Law, curve: _Curve) -> bool:
+    # A ridgeless curve parts them only by its first few modes, where no real task keeps to a law.
+    if curve.width is None and not curve.ridge.any() and np.isinf(draws.dim).all():
+        return True
+    alone, product = np.log(draws.capacity), np.log(draws.capacity * draws.source)
+    return alone.std() > max(0.05, 2 * product.std())
