@@ -26,6 +26,8 @@ _DOUBT = 0.4
 # Rows share their fits, so their scatter understates the noise of their mean.
 _DEPENDENCE = 1.15
 _TOLERATED = 1.25
+# The γ above which single fits differ widely.
+PEAK = 0.9
 
 
 class Correction(NamedTuple):
@@ -49,6 +51,8 @@ def estimate_correction(pilot: Pilot, spectra: Spectra, targets: Targets) -> Cor
     # Past the rank, the fill only counts features that few rows have, and that does not carry over.
     shared = count <= 1.02 * spectra.rank
     unexplained = ~shared & (residual > np.log(_TOLERATED))
+    # Nor does the luck of one sample on an interpolation peak.
+    shared &= gamma < PEAK
 
     # A pilot that interpolates speaks for every higher fill; one that does not, for none.
     knots = np.minimum(_KNOTS, odds[-1]) if shared[-1] and fill[-1] > 0.95 else _KNOTS

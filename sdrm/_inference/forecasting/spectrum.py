@@ -115,7 +115,8 @@ def _continued(head: Curve, rank: float, deviation: float) -> Curve:
     if capacity[-1] > _SATURATED:
         end = last * (1 + 1 / capacity[-1])
     else:
-        end = rank if last < rank else np.inf
+        # Sparse features carry n towards the rank, or past it, with no rise in α.
+        end = rank if last < (rank - last) * (1.5 * (capacity[-1] - 1) + 0.05) else np.inf
     position, smooth = np.log(count / last), np.log(np.maximum(capacity - count / (end - count), 1))
     trend = np.clip(np.polyfit(position, smooth, 1)[0], -_STEEPEST_TREND, _STEEPEST_TREND)
     drift = _LEAST_DRIFT + min(np.std(smooth - trend * position), 0.5) + 0.3 * abs(trend)

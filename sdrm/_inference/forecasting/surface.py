@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from sdrm._inference.forecasting.correction import correction_at
+from sdrm._inference.forecasting.correction import PEAK, correction_at
 from sdrm._model.layers import GaussianLayer
 from sdrm._model.prediction import Prediction
 from sdrm._model.task import Task
@@ -18,7 +18,7 @@ from sdrm._theory.predict import predict
 _NORMAL_95 = 1.645
 # Standard errors in the log for what no task describes: at the pilot's size, and per factor of e.
 _LEAST_DOUBT, _DOUBT_PER_FOLD = 0.01, 0.015
-FAR, WIDE, PEAK = 16, 2.5, 0.9
+FAR, WIDE = 16, 2.5
 _SEARCH_POINTS, _ZOOMS, _NUDGE = 33, 3, 1.03
 
 

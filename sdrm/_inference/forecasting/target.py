@@ -61,14 +61,16 @@ def estimate_targets(pilot: Pilot, spectra: Spectra) -> Targets:
     at_edge = np.maximum(at, position[inside][-1])
     unlearned = np.interp(-np.log(spectra.eigenvalues), -np.log(kappa[inside]), head)
     unlearned += np.interp(at_edge, _GRID, curves[0]) - median[-1]
-    design = np.column_stack([(1 - learned) ** 2, np.ones(len(learned))])
+    # Power below the last mode would only fit the pilot's noise.
+    modes = np.count_nonzero(np.cumsum(spectra.multiplicities[0, ::-1]) > 0.1)
+    design = np.column_stack([(1 - learned[:, :modes]) ** 2, np.ones(len(learned))])
     fits = np.stack(
         [
             fit_positive(design, np.exp(np.minimum.accumulate(np.maximum(curve, head[0] - 50))))
             for curve in unlearned + _interpolate(at, curves - curves[0])
         ]
     )
-    return Targets(fits[:, :-1], fits[:, -1])
+    return Targets(np.pad(fits[:, :-1], ((0, 0), (0, len(learned) - modes))), fits[:, -1])
 
 
 def _interpolate(at: np.ndarray, curves: np.ndarray) -> np.ndarray:
