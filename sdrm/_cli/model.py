@@ -11,7 +11,8 @@ import numpy as np
 import xarray as xr
 from jax.scipy.special import erf
 
-from sdrm._cli.model_options import ACTIVATIONS, ModelOptions
+from sdrm import kernels
+from sdrm._cli.model_options import ACTIVATIONS, SPHERE_POWER, ModelOptions
 from sdrm._cli.options import parse_range
 from sdrm._files.dataset import Dataset, dataset_of, read_contents, read_dataset
 from sdrm._files.spectrum import SpectrumFile, holds_spectrum, read_spectrum, spectrum_of
@@ -37,7 +38,15 @@ _CORRELATION_SETTINGS = {
     "power-law": ("exponent", "size"),
     "file": ("spectrum",),
 }
+_KERNELS = {
+    "rbf": (kernels.RBF, ("lengthscale",)),
+    "laplace": (kernels.Laplace, ("lengthscale",)),
+    "polynomial": (kernels.Polynomial, ("degree", "offset", "lengthscale")),
+    "nngp": (kernels.NNGP, ("depth",)),
+    "ntk": (kernels.NTK, ("depth",)),
+}
 _SOURCES = {
+    "a kernel on the sphere": ("kernel", "dim", "target_power", "noise"),
     "a data set": ("data", "target", "drop", "classes", "centre"),
     "a spectrum": ("data", "spectrum", "noise"),
     "a power law": ("capacity", "source", "dim", "noise"),
@@ -112,6 +121,8 @@ def _task(options: ModelOptions, values: dict[str, np.ndarray]) -> tuple[Task, s
         extent = "" if "dim" in values else " in infinite dimension"
         return Task.power_law(**first), f"Power-law task{extent}.", None
 
+    if options.kernel and not options.data:
+        return _sphere_task(options, options.kernel, values.pop("dim", None))
     if options.spectrum and options.data:
         raise ValueError("give a data set or --spectrum, not both")
     if options.spectrum:
@@ -128,6 +139,20 @@ def _task(options: ModelOptions, values: dict[str, np.ndarray]) -> tuple[Task, s
     if options.centre:
         data = data._replace(x=data.x - data.x.mean(axis=0), y=data.y - data.y.mean(axis=0))
     return Task.from_data(data.x, data.y), data.describe(), data
+
+
+def _sphere_task(
+    options: ModelOptions, spec: str, dim: np.ndarray | None
+) -> tuple[Task, str, None]:
+    _require_only(options, "a kernel on the sphere")
+    if dim is None or dim.ndim:
+        raise ValueError("--kernel needs one --dim, the dimension that holds the sphere")
+    kind, settings = parse_spec("--kernel", spec, {k: names for k, (_, names) in _KERNELS.items()})
+    kernel = _KERNELS[kind][0](**_scalars("--kernel", settings)) if settings else kind
+    listed = options.target_power or SPHERE_POWER
+    power = np.concatenate([parse_range("--target-power", text) for text in listed.split(",")])
+    task = Task.on_sphere(kernel, dim.item(), power)
+    return task, f"Kernel {spec} on the sphere in {dim:g} dimensions, target power {listed}.", None
 
 
 def _spectrum_task(options: ModelOptions, path: Path, file: SpectrumFile) -> tuple[Task, str, None]:

@@ -8,6 +8,7 @@ import typer
 
 from sdrm._cli.options import Classes, Drop, Seed, Target, option
 
+SPHERE_POWER = "0,1,1,1"
 ACTIVATIONS = ("relu", "tanh", "erf", "gelu", "silu", "sigmoid", "softplus", "sin", "abs", "sign")
 
 
@@ -24,7 +25,7 @@ class ModelOptions:
         typer.Argument(
             help="A data set or a spectrum: CSV, TSV, .npy or .npz. With no file and no other "
             "task, the handwritten digits.",
-            metavar="[FILE]",
+            metavar="FILE",
             show_default=False,
         ),
     ] = None
@@ -62,6 +63,26 @@ class ModelOptions:
             "multiplicity. Without target power, the target is isotropic.",
             panel="Task",
             metavar="FILE",
+        ),
+    ] = None
+    kernel: Annotated[
+        str | None,
+        option(
+            "--kernel",
+            help='A kernel on the sphere in --dim dimensions, as in "ntk depth=3". `rbf` and '
+            "`laplace` take lengthscale; `polynomial` also degree and offset; `nngp` and `ntk` "
+            "take depth.",
+            panel="Task",
+            metavar="SPEC",
+        ),
+    ] = None
+    target_power: Annotated[
+        str | None,
+        option(
+            "--target-power",
+            help=f"On the sphere, the target's power in degrees 0, 1, 2... ({SPHERE_POWER}).",
+            panel="Task",
+            metavar="LIST",
         ),
     ] = None
     noise: Annotated[str | None, _range("--noise", "The label noise's variance.", "Task")] = None
@@ -110,5 +131,5 @@ class ModelOptions:
     ] = False
     trials: Annotated[
         int, typer.Option(help="Fits at each point.", min=2, rich_help_panel="Real fits")
-    ] = 50
+    ] = 20
     seed: Seed = 0

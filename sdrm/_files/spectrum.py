@@ -44,8 +44,8 @@ def spectrum_of(table: Table) -> SpectrumFile:
         names = [*table.names, None, None][: len(COLUMNS)]
     else:
         raise ValueError(
-            f"{table.path} has {len(table.names):,} columns and no header, but a spectrum has at most "
-            "three: eigenvalue, target_power and multiplicity"
+            f"{table.path} has {len(table.names):,} columns and no header, but a spectrum has "
+            "at most three: eigenvalue, target_power and multiplicity"
         )
 
     def values(name: str) -> np.ndarray:

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from sdrm._model.layers import AbstractLayer
+from sdrm._model.model import Model, checked_model
 from sdrm._model.prediction import EnsemblePrediction, Prediction
 from sdrm._model.spectrum import Spectrum
 from sdrm._model.task import Task
@@ -25,9 +25,11 @@ from sdrm._numerics.arguments import (
     common_dtype,
 )
 from sdrm._numerics.bootstrap import as_key
+from sdrm._simulation.simulate import SimulatedErrors
 from sdrm._sweep.reduce import REDUCTIONS
 from sdrm._sweep.setup import Setup
-from sdrm._theory.model import Method, checked_model, choose_tables
+from sdrm._theory.equivalence import warn_of_low_dimension
+from sdrm._theory.model import Method, choose_tables
 
 ENSEMBLE = ("members", "bags")
 _RULES = {
@@ -47,11 +49,6 @@ class Question(NamedTuple):
     optimal: bool
     method: Method
     trials: int | None
-
-    def kept(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """The fields without the test error, if it was only there to choose the best point."""
-        unasked = () if "test_error" in self.fields else ("test_error", "test_error_stderr")
-        return {name: values for name, values in fields.items() if name not in unasked}
 
 
 class Plan(NamedTuple):
@@ -111,11 +108,25 @@ def make_plan(
             raise ValueError(f"features must be a list of layers, got {features!r:.60}")
     setup, values, dtype = _plan_axes(Setup(task, layers, sample_correlation), given)
     simulated = trials is not None
+    if any(name in values for name in ENSEMBLE):
+        if simulated:
+            raise ValueError("an ensemble (members or bags) cannot be simulated")
+        if not values.keys() & {"ridge", "sklearn_alpha"}:
+            raise ValueError("an ensemble needs a ridge: the optimal one is that of a single fit")
+    # Steep spectra and narrow layers give the lowest effective dimension.
+    steep = ("capacity", "weight_exponent")
+    worst = _checked_at(
+        setup, {name: v.max() if name.startswith(steep) else v.min() for name, v in values.items()}
+    )
+    if not simulated:
+        warn_of_low_dimension(worst, 3)
+    if not any(name.startswith("feature_noise") for name in values):
+        setup = setup._replace(features=tuple(layer._simplified() for layer in setup.features))
     question = Question(
         fields=_plan_fields(fields, values, simulated),
         reductions=_plan_reductions(reduce, values, simulated),
         optimal="ridge" not in values and "sklearn_alpha" not in values,
-        method=_plan_method(method, setup, values),
+        method=_plan_method(method, worst, values),
         trials=as_count("trials", trials, 2) if simulated else None,
     )
     return Plan(setup, values, dtype, question, as_key(key) if simulated else None)
@@ -144,14 +155,16 @@ def _plan_axes(
     order = sorted(named, key=lambda name: not changes_spectrum(name))
     values = {name: _labels(name, named[name]) for name in order}
     for end in (np.min, np.max):
-        ends = {name: jnp.asarray(end(v), dtype) for name, v in values.items()}
-        corner = setup.at(ends).rebuilt()
-        checked_model(corner.task, ends["samples"], corner.features, corner.sample_correlation)
+        _checked_at(setup, {name: end(labels) for name, labels in values.items()})
 
-    setup = cast(jax.tree.map(jnp.asarray, setup), dtype)
-    if not any(name.startswith("feature_noise") for name in values):
-        setup = setup._replace(features=tuple(layer._simplified() for layer in setup.features))
-    return setup, values, dtype
+    return cast(jax.tree.map(jnp.asarray, setup), dtype), values, dtype
+
+
+def _checked_at(setup: Setup, numbers: Mapping[str, float]) -> Model:
+    """The model at one point of the grid, or a `ValueError` if that is invalid."""
+    point = {name: as_float(name, float(number)) for name, number in numbers.items()}
+    task, features, correlation = setup.at(point).rebuilt()
+    return checked_model(task, point["samples"], features, correlation)
 
 
 def _labels(name: str, value: Any) -> np.ndarray:
@@ -171,6 +184,7 @@ def _plan_fields(
 ) -> tuple[str, ...]:
     """The fields to keep, checked against those that this kind of sweep has."""
     result = EnsemblePrediction if any(name in values for name in ENSEMBLE) else Prediction
+    result = SimulatedErrors if simulated else result
     offered = [field.name for field in dataclasses.fields(result) if field.name != "status"]
     if fields is None:
         return tuple(offered)
@@ -196,11 +210,8 @@ def _plan_reductions(
     return tuple((reduce or {}).items())
 
 
-def _plan_method(method: Method, setup: Setup, values: Mapping[str, np.ndarray]) -> Method:
+def _plan_method(method: Method, model: Model, values: Mapping[str, np.ndarray]) -> Method:
     """Settles on direct sums now if no table suits, since inside a chunk no value is known."""
     points = math.prod(axis.size for name, axis in values.items() if not changes_spectrum(name))
-    task, features, correlation = setup
-    with warnings.catch_warnings(action="ignore"):  # The corners have given any warning.
-        model = checked_model(task, 1, features, correlation)
     tables = choose_tables(model, method, points)
     return method if any(tables) or "ridge" not in values else "direct"

@@ -15,13 +15,14 @@ from sdrm._model.layers import AbstractLayer
 from sdrm._model.spectrum import Spectrum
 from sdrm._model.task import Task
 from sdrm._numerics.arguments import as_count, is_traced
-from sdrm._sweep.devices import from_first_process, gathered
+from sdrm._sweep.devices import from_first_process
 from sdrm._sweep.layout import Layout, lay_out
 from sdrm._sweep.plan import Plan, make_plan
 from sdrm._sweep.record import record_of
 from sdrm._sweep.reduce import Reduction
+from sdrm._sweep.simulation import SHARING_FITS, require_simulable, simulated_chunks
 from sdrm._sweep.store import attributes, open_store, read_store
-from sdrm._sweep.theory import TheoryChunks
+from sdrm._sweep.theory import predicted_chunks
 from sdrm._theory.model import Method
 
 MAX_BYTES_IN_MEMORY = 4 * 10**9
@@ -85,7 +86,11 @@ def sweep(
     model = (task, features, sample_correlation)
     plan = make_plan(*model, given, fields, reduce, method, trials, key)
     whole = math.prod(len(plan.axes[name]) for name, _ in plan.question.reductions)
-    layout = lay_out(plan.shape, as_count("chunk", chunk) // whole)
+    single = set()
+    if trials is not None:
+        require_simulable(plan)
+        single = plan.shape.keys() - SHARING_FITS
+    layout = lay_out(plan.shape, as_count("chunk", chunk) // whole, single)
     progress = progress or (lambda done, total: None)
     if store is None:
         return _in_memory(plan, layout, progress)
@@ -131,13 +136,10 @@ def _stream(plan: Plan, layout: Layout, path: Path, overwrite: bool, progress: P
 def _chunks(
     plan: Plan, layout: Layout, start: int, progress: Progress
 ) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-    """Each chunk's number and fields. The devices work on the next while the caller saves one."""
+    """The number and the fields of each chunk from `start` on."""
     progress(start, layout.count)
-    compute = TheoryChunks(plan, layout)
-    ahead = None
-    for index in range(start, layout.count):
-        fields = gathered(ahead or compute(index))
-        ahead = compute(index + 1) if index + 1 < layout.count else None
+    compute = simulated_chunks if plan.question.trials else predicted_chunks
+    for index, fields in enumerate(compute(plan, layout, start), start):
         unpadded = tuple(slice(part.stop - part.start) for part in layout.region(index).values())
         yield index, {name: values[unpadded] for name, values in fields.items()}
         progress(index + 1, layout.count)

@@ -6,10 +6,18 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogFormatter
 from numpy.typing import ArrayLike
 
-from sdrm.plot._style import COLORMAP, COLORS, gapped, legend, literal, scale_for, styled
+from sdrm.plot._style import (
+    COLORMAP,
+    COLORS,
+    gapped,
+    label_plainly,
+    legend,
+    literal,
+    scale_for,
+    styled,
+)
 
 TERMS = {
     "bias": "bias²",
@@ -85,19 +93,10 @@ def learning_curve(
     ax.set_xscale("log" if (x > 0).all() else "linear")
     if (curves > 0).any():
         ax.set_yscale("log", nonpositive="mask" if band is None else "clip")
-        low, high = ax.get_ylim()
-        if low > 1e-3 and high < min(1e4, 100 * low):
-            ax.yaxis.set_major_formatter(_PlainLog())
-            ax.yaxis.set_minor_formatter(_PlainLog(minor_thresholds=(2, 0.5)))
+    label_plainly(ax.xaxis)
+    label_plainly(ax.yaxis)
     legend(ax)
     return ax
-
-
-class _PlainLog(LogFormatter):
-    """Labels a short log axis 0.4, 0.6, 1 rather than in powers of ten."""
-
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        return super().__call__(x, pos) and f"{x:g}"
 
 
 def stacked_variances(
@@ -131,6 +130,7 @@ def stacked_variances(
         ax.set_ylim(0, 1.05 * min(np.nanmax(total), 3 * np.nanquantile(total, 0.8) or np.inf))
     ax.set_xscale(scale_for(x))
     ax.margins(x=0)
+    label_plainly(ax.xaxis)
     legend(ax, reverse=True)
     return ax
 

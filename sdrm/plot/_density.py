@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from sdrm.plot._style import gapped, legend, literal, styled
+from sdrm.plot._style import gapped, label_plainly, legend, literal, styled
 
 
 def density(
@@ -46,6 +46,7 @@ def density(
         ax.stairs(heights, edges, fill=True, color=line.get_color(), alpha=0.25)
     if log:
         ax.set(xscale="log", yscale="log")
+        label_plainly(ax.xaxis)
     else:
         ax.set_ylim(bottom=0, auto=None)
     legend(ax)

@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from sdrm.plot._style import COLORMAP, COLORS, literal, scale_for, styled
+from sdrm.plot._style import COLORMAP, COLORS, label_plainly, literal, scale_for, styled
 
 
 def heat_map(
@@ -47,7 +47,7 @@ def heat_map(
         x, y, values.clip(low, high), (ax, xlabel, ylabel, title), cmap=COLORMAP, norm=scale
     )
     extend = "max" if (values > high).any() else "neither"
-    ax.figure.colorbar(mesh, ax=ax, label=literal(label), extend=extend).outline.set_linewidth(0)
+    label_plainly(ax.figure.colorbar(mesh, ax=ax, label=literal(label), extend=extend).ax.yaxis)
     return ax
 
 
@@ -103,7 +103,10 @@ def _mesh(
     ax.grid(False)
     ax.set(xscale=_spacing(x), yscale=_spacing(y))
     ordered = grid[np.ix_(y.argsort(), x.argsort())]
-    return ax, ax.pcolormesh(_edges(x), _edges(y), ordered, rasterized=True, **colors)
+    mesh = ax.pcolormesh(_edges(x), _edges(y), ordered, rasterized=True, **colors)
+    label_plainly(ax.xaxis)
+    label_plainly(ax.yaxis)
+    return ax, mesh
 
 
 def _spacing(centres: np.ndarray) -> str:

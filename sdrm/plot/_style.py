@@ -4,6 +4,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import (
+    AutoLocator,
+    LogFormatterSciNotation,
+    LogLocator,
+    NullFormatter,
+    StrMethodFormatter,
+)
 
 # Okabe and Ito's palette for colour-blind readers, with the faint yellow last.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333", "#F0E442")
@@ -49,8 +57,22 @@ def gapped(values: Any) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
+def label_plainly(axis: Axis) -> None:
+    """Label a short log axis 20, 50, 100 or 0.4, 0.5, 0.6, where powers of ten would collide."""
+    low, high = sorted(axis.get_view_interval())
+    if axis.get_scale() != "log":
+        return
+    axis.set_minor_formatter(NullFormatter())
+    if high < 300 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 8 * low else AutoLocator())
+        axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    else:
+        axis.set_major_locator(LogLocator())
+        axis.set_major_formatter(LogFormatterSciNotation())
+
+
 def scale_for(values: Any) -> str:
-    """ "log" for positive values that span more than a factor of ten, and otherwise "linear"."""
+    """The scale that suits the values: "log" if they are positive and span over a decade."""
     values = np.asarray(values, float)
     values = values[np.isfinite(values)]
     return "log" if values.size and 0 < 10 * values.min() < values.max() else "linear"
