@@ -1,0 +1,100 @@
+import subprocess
+import sys
+import warnings
+from importlib.metadata import version
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from sdrm._cli import model
+from sdrm._cli.options import parse_range
+from sdrm._cli.output import Output
+
+COMMANDS = ("curve", "forecast", "spectrum", "regime", "fit", "sweep")
+
+
+def test_help_lists_the_commands_without_loading_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "sdrm", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"jax", "pandas", "matplotlib", "xarray"}
+    assert all(name in done.stdout for name in COMMANDS)
+
+
+def test_version(run):
+    assert run("--version") == (0, f"sdrm {version('sdrm')}\n", "")
+
+
+def test_bad_usage_and_missing_files_get_one_line(run):
+    assert "--smaples" in run("curve", "--smaples", 3).refusal
+    assert run("curve", "absent.csv").refusal == "error: absent.csv: No such file or directory"
+
+
+def test_warnings_are_plain_and_running_out_of_memory_is_one_line(run, monkeypatch):
+    def exhausted(options):
+        warnings.warn("this is\nlarge", stacklevel=1)
+        raise MemoryError
+
+    monkeypatch.setattr(model, "problem_of", exhausted)
+    status, _, said = run("curve")
+    assert status == 1
+    assert said.startswith("warning: this is large\nerror: there is not enough memory")
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("3e11", [3e11]),
+        ("64, 16,64", [64, 16]),
+        ("0,1e-4:1e-2:3,inf", [0, 1e-4, 1e-3, 1e-2, np.inf]),
+        ("0:1:3:lin", [0, 0.5, 1]),
+    ],
+)
+def test_ranges(text, values):
+    assert parse_range("--x", text).tolist() == values
+
+
+def test_a_range_of_sizes_is_whole_and_distinct():
+    assert parse_range("--x", "1:4", whole=True).tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "text", ["", "many", "nan", "1,000", "0:1", "1:inf", "1:2:1e12", "1:2:3:4"]
+)
+def test_a_bad_range_names_its_flag(text):
+    with pytest.raises(ValueError, match=r"^--x: "):
+        parse_range("--x", text)
+
+
+TABLE = pd.DataFrame({"=name": ["=1+1", "[bold]$x$", "<b>"], "error": [np.inf, np.nan, -0.5]})
+
+
+def shown(capsys, as_json=False, as_csv=False):
+    Output("test", as_json, as_csv, None, True).show(TABLE, details={"best": np.float32("-inf")})
+    return capsys.readouterr().out
+
+
+def test_json_is_strict(capsys):
+    assert "".join(shown(capsys, as_json=True).split()) == (
+        '{"best":"-Infinity","rows":[{"=name":"=1+1","error":"Infinity"},'
+        '{"=name":"[bold]$x$","error":null},{"=name":"<b>","error":-0.5}]}'
+    )
+
+
+def test_text_stays_text(capsys):
+    assert shown(capsys, as_csv=True) == "'=name,error\n'=1+1,inf\n[bold]$x$,\n<b>,-0.5\n"
+    assert shown(capsys).splitlines()[2:] == [
+        "=1+1         inf",
+        "[bold]$x$      -",
+        "<b>         -0.5",
+    ]
+
+
+def test_a_failed_plot_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "plot.svg"
+    path.write_text("old")
+    with pytest.raises(ValueError, match="nonsense"):
+        Output("test", False, False, path, False).draw(lambda f: f.text(0, 0, r"$\nonsense$"))
+    assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "old")]

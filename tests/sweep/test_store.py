@@ -1,0 +1,115 @@
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import sdrm
+
+FORMAT_1 = Path(__file__).with_name("format-1.zip")
+
+
+def run(store, task=None, **changes):
+    """The sweep whose first two chunks of three are in format-1.zip."""
+    task = task or sdrm.Task.from_spectrum([1.0], [1.0], [100], 0.25)
+    options = {"samples": [200, 300, 500], "ridge": [0.0, 1e6], "fields": ["test_error"]}
+    options |= {"reduce": {"ridge": "best"}, "chunk": 2}
+    return sdrm.sweep(task, store=store, **options | changes)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def unfinished(tmp_path):
+    shutil.unpack_archive(FORMAT_1, tmp_path / "sweep.zarr")
+    return tmp_path / "sweep.zarr"
+
+
+def test_format_1_opens_in_xarray_and_resumes(unfinished):
+    before = xr.open_zarr(unfinished).load()
+    assert (before.sdrm_format, int(before.chunks_done), before.attrs["chunks"]) == (1, 2, 3)
+    assert json.loads(before.attrs["sweep"])["numbers"] == {"noise": 0.25}
+    assert xr.open_zarr(unfinished, group="model").multiplicities.values.tolist() == [100]
+    assert before.status.values.tolist() == [0, 0, -1]
+    np.testing.assert_allclose(before.test_error, [0.5, 0.375, np.nan])
+
+    steps = []
+    after = run(unfinished, chunk=1000, progress=lambda *step: steps.append(step))
+    assert steps == [(2, 3), (3, 3)]
+    np.testing.assert_allclose(after.test_error, [0.5, 0.375, 0.3125])
+
+
+def test_a_store_holds_what_memory_does_and_is_not_computed_twice(tmp_path):
+    stored = run(tmp_path / "new.zarr")
+    xr.testing.assert_equal(stored.drop_vars("chunks_done"), run(None))
+    before = contents(tmp_path)
+    run(tmp_path / "new.zarr", progress=lambda done, total: done == total or pytest.fail("redone"))
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("changes", "culprit"),
+    [
+        ({"samples": [200, 300, 501]}, "samples"),
+        ({"ridge": [1e-20, 1e6]}, "ridge"),
+        ({"fields": ["bias"]}, "fields"),
+        ({"reduce": {"ridge": "min"}}, "reduce"),
+        ({"bags": 2}, "scalars"),
+        ({"features": [sdrm.GaussianLayer(5)]}, "layers"),
+        ({"task": sdrm.Task.from_spectrum([1.0], [1.0], [100], 0.26)}, "noise"),
+        ({"task": sdrm.Task.from_spectrum([1.01], [1.0], [100], 0.25)}, "eigenvalues"),
+    ],
+)
+def test_a_different_sweep_is_refused_and_nothing_is_touched(unfinished, changes, culprit):
+    before = contents(unfinished)
+    with pytest.raises(ValueError, match=rf"different sweep \(it differs in {culprit}\)"):
+        run(unfinished, **changes)
+    assert contents(unfinished) == before
+
+
+def test_activations_are_told_apart_by_their_values(tmp_path):
+    def stop(done, total):
+        raise InterruptedError
+
+    def start(activation):
+        run(tmp_path / "a.zarr", features=[sdrm.NonlinearLayer(9, activation)], progress=stop)
+
+    with pytest.raises(InterruptedError):
+        start(lambda z: jax.nn.relu(z))
+    with pytest.raises(ValueError, match="layer_1_activation"):
+        start(lambda z: jax.nn.tanh(z))
+
+
+def test_overwriting_replaces_a_store_but_nothing_else(unfinished, tmp_path):
+    replaced = run(unfinished, samples=[600, 300, 200], overwrite=True)
+    np.testing.assert_allclose(replaced.test_error, [0.3, 0.375, 0.5])
+    assert list(tmp_path.iterdir()) == [unfinished]
+
+    (tmp_path / "thesis.tex").write_text("mine")
+    zarr.create_group(tmp_path / "other.zarr")
+    before = contents(tmp_path)
+    for path in (tmp_path, tmp_path / "thesis.tex", tmp_path / "other.zarr"):
+        with pytest.raises(ValueError, match="is not a sweep's store"):
+            run(path, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_a_later_format_is_refused(unfinished):
+    zarr.open_group(unfinished, use_consolidated=False).attrs["sdrm_format"] = 2
+    with pytest.raises(ValueError, match="upgrade sdrm"):
+        run(unfinished)
+
+
+def test_a_store_that_cannot_be_written_is_refused_at_once(tmp_path):
+    with pytest.raises(ValueError, match="cannot write"):
+        run(tmp_path / "absent" / "a.zarr")
+    axis = np.arange(1, 1e6)
+    with pytest.raises(ValueError, match="GB free"):
+        run(tmp_path / "a.zarr", samples=axis, ridge=axis, noise=axis, reduce=None)
+    assert not any(tmp_path.iterdir())
