@@ -28,7 +28,8 @@ _LEAST_MODES = 4
 _CLEAR_GAP = 1000
 # Relative misses in the number of modes learned; chance alone gives a few over P.
 _EXACT_FIT, _SPECTRUM_MISFIT, _CHANCE_MISFIT = 0.003, 0.03, 3
-_TARGET_MISFIT = 10
+# Deviances, in units of what chance gives.
+_TARGET_MISFIT, _LEAST_SIGNAL = 10, 2
 # Neighbouring bands share modes, so they are reweighted together.
 _BANDS_PER_BLOCK = 4
 _DRAWS = 4000
@@ -100,7 +101,7 @@ def fit_exponents(
             if progress is not None:
                 progress(done + 1, resamples)
         draws = _draws(target.law, refits, draw_key)
-    cautions = _cautions(bands, spectrum, target, draws, data.samples)
+        cautions = _cautions(bands, spectrum, target, draws, data.samples)
     return exponent_fit(target.law, draws, cautions, kernel)
 
 
@@ -175,7 +176,10 @@ def _cautions(bands: Bands, spectrum: Match, target: Match, draws: Law, samples:
             f"a power law does not fit the target: its power strays "
             f"{np.sqrt(target.loss / bands.chance_deviance):.1f} times as far as chance allows"
         )
-    cautions += vague_source(draws)
+    if bands.deviance_from_noise < target.loss + _LEAST_SIGNAL * bands.chance_deviance:
+        cautions.append("the data do not determine the source: y looks like pure noise")
+    else:
+        cautions += vague_source(draws)
     if not (spectrum.converged and target.converged):
         cautions.append("the search was still improving when it stopped")
     return cautions

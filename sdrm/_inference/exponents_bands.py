@@ -41,6 +41,16 @@ class Bands(NamedTuple):
         """B + σ² at the least κ."""
         return self.power[0] / self.left[0]
 
+    @property
+    def deviance_from_noise(self) -> Array:
+        """The deviance of labels that are pure noise, which gives every mode the same power."""
+        return self.deviance(self.power.sum() * self.power_weights / self.power_weights.sum())
+
+    def deviance(self, expected: Array | np.ndarray) -> Array:
+        """How far the power strays from what is expected, as a gamma variable in each band."""
+        ratio = self.power / expected
+        return jnp.sum(self.power_weights * (ratio - 1 - jnp.log(ratio)))
+
     def reweighted(self, weights: np.ndarray) -> "Bands":
         return self._replace(
             learned_weights=self.learned_weights * weights,
@@ -144,8 +154,7 @@ def _descend(bands: Bands, held: Law, start: Array, target: Array) -> tuple:
         law = _law(coordinates, bands, held)
         sums = law._replace(dim=jnp.minimum(law.dim, _ENDLESS)).task().sums(bands.kappa)
         misfit = jnp.sum(bands.learned_weights * jnp.log(sums.dof1 / bands.learned) ** 2)
-        ratio = bands.power / jnp.diff(bands.left * (sums.bias + law.noise), prepend=0)
-        deviance = jnp.sum(bands.power_weights * (ratio - 1 - jnp.log(ratio)))
+        deviance = bands.deviance(jnp.diff(bands.left * (sums.bias + law.noise), prepend=0))
         # The search stops on relative gains, so a loss must not be able to reach zero.
         return jnp.where(target, deviance + 1e-3, misfit + 1e-10)
 

@@ -29,6 +29,7 @@ _LEAST_SCATTER = 0.003
 _SLIGHT_MISFIT, _GROSS_MISFIT = 0.01, 0.03
 _REWEIGHTINGS = 2
 _DRAWS = 1000
+_ENDLESS = 1e30
 _FITTED = Law._fields[:5]
 
 
@@ -66,7 +67,7 @@ def fit_curve_exponents(
         samples: P at each point. It broadcasts with the errors, ridges and widths.
         test_error: The measured squared errors, label noise included.
         ridge: λ at each point.
-        width: The number of white Gaussian random features at each point, if there were any.
+        width: The number of white Gaussian random features at each point; infinity means none.
         stderr: The errors' standard errors, if known.
         capacity: A value to hold it at; by default it is fitted.
         source: Likewise.
@@ -199,7 +200,8 @@ class _Search:
     def linear_refits(self, fit: OptimizeResult, errors: np.ndarray) -> np.ndarray:
         """The coordinates, one column per draw, had the measurements strayed by these errors."""
         room = (self.lower - fit.x, self.upper - fit.x)
-        return np.transpose([fit.x + lsq_linear(fit.jac, e, room, method="bvls").x for e in errors])
+        steps = [lsq_linear(fit.jac, e, room, method="bvls", max_iter=100).x for e in errors]
+        return np.transpose(fit.x + steps)
 
     def law(self, coordinates: np.ndarray) -> Law:
         values = {name: np.full_like(coordinates[0], v) for name, v in self.held._asdict().items()}
@@ -219,7 +221,9 @@ def _linearized(values: Array, dim: Array | None, curve: _Curve) -> tuple[Array,
 
     def residuals(values: Array) -> tuple[Array, Array]:
         task = Law(**dict(zip(_FITTED, values, strict=True)), dim=dim).task()
-        features = [] if curve.width is None else [GaussianLayer(curve.width)]
+        features = (
+            [] if curve.width is None else [GaussianLayer(jnp.minimum(curve.width, _ENDLESS))]
+        )
         theory = predict(task, curve.samples, curve.ridge, features, method="direct")
         misses = jnp.log(theory.test_error) - curve.log_error
         return misses, misses

@@ -137,10 +137,16 @@ def resolve_kernel(kernel: KernelLike, x: Float[Array, "P D"]) -> AbstractKernel
 
 def as_rows(name: str, value: Any) -> Array:
     """A float array of at least two rows and one column, naming any entry that is not finite."""
+    columns = getattr(value, "columns", None)
+    if not is_traced(value) and not isinstance(value, jax.Array):
+        cells = np.asarray(value)
+        if cells.ndim and _is_text(cells):
+            is_number = np.vectorize(lambda cell: not isinstance(cell, str | bytes))(cells)
+            _require_cells(name, "numbers", cells, is_number, columns)
     rows = as_float(name, value)
     if rows.ndim == 0 or len(rows) < 2 or rows.size == 0:
         raise ValueError(f"{name} must have at least 2 rows and 1 column, got shape {rows.shape}")
-    _require_finite(name, rows, getattr(value, "columns", None))
+    _require_finite(name, rows, columns)
     return rows[:, None] if rows.ndim == 1 else rows
 
 
@@ -205,18 +211,22 @@ def _take(array: Array, indices: Any, axis: int = 0) -> Array:
 
 
 def _require_finite(name: str, rows: Array, column_names: Any = None) -> None:
-    if is_traced(rows):
+    if not is_traced(rows):
+        _require_cells(name, "finite", np.asarray(rows), np.isfinite(rows), column_names)
+
+
+def _require_cells(
+    name: str, wording: str, cells: np.ndarray, good: Any, column_names: Any
+) -> None:
+    if good.all():
         return
-    values = np.asarray(rows).reshape(len(rows), -1)
-    finite = np.isfinite(values)
-    if not finite.all():
-        row, column = np.unravel_index(np.argmin(finite), finite.shape)
-        label = column if column_names is None else repr(list(column_names)[column])
-        where = f"row {row}, column {label}" if rows.ndim > 1 else f"row {row}"
-        raise ValueError(
-            f"{name} must be finite, got {values[row, column]} at {where} (counting from 0; "
-            f"{finite.size - finite.sum()} such values in all)"
-        )
+    row, column = divmod(int(np.argmin(good)), cells.size // len(cells))
+    label = column if column_names is None else repr(list(column_names)[column])
+    where = f"row {row}, column {label}" if cells.ndim > 1 else f"row {row}"
+    raise ValueError(
+        f"{name} must be {wording}, got {cells.item(np.argmin(good))!r:.40} at {where} "
+        f"(counting from 0; {good.size - good.sum()} such values in all)"
+    )
 
 
 def _is_text(labels: np.ndarray) -> bool:

@@ -73,6 +73,8 @@ class RidgePath(eqx.Module):
         """
         mean = _mean(x, intercept)
         x = x - mean
+        # A second pass keeps the mean's round-off from turning a constant column into a mode.
+        x = x - _mean(x, intercept)
         if x.shape[1] < len(x):
             modes = _singular_modes(x) if svd else _covariance_modes(x)
         else:

@@ -105,6 +105,13 @@ def test_the_intercept_counts_as_a_degree_of_freedom():
     np.testing.assert_allclose(risk.gcv, risk.loo, rtol=0.05)
 
 
+def test_a_constant_column_adds_nothing_to_an_intercept():
+    x, y = gaussian(100, 50)
+    dead, constant = (np.hstack([x[:, 1:], np.full((100, 1), value)]) for value in (0, 1e4 / 3))
+    risks = [sdrm.estimate_risk(x, y, 0 * RIDGES, intercept=True) for x in (dead, constant)]
+    np.testing.assert_allclose(risks[0].loo, risks[1].loo, rtol=1e-12)
+
+
 def test_the_default_grid_follows_the_units_and_flags_its_boundary():
     x, y = gaussian(100, 50)
     plain, scaled = sdrm.estimate_risk(x, y), sdrm.estimate_risk(1000 * x, y)

@@ -65,6 +65,7 @@ def test_a_numpy_function_and_a_precomputed_matrix_give_the_same_blocks():
     [
         (with_entry(X, (3, 5), np.nan), Y, {}, "x must be finite, got nan at row 3, column 5"),
         (pd.DataFrame({"age": with_entry(Y, 2, np.inf)}), Y, {}, "row 2, column 'age'"),
+        (pd.DataFrame({"age": Y, "town": "Oslo"}), Y, {}, "got 'Oslo' at row 0, column 'town'"),
         (X, with_entry(Y, 6, np.nan), {}, "y must be finite, got nan at row 6"),
         (X, pd.Series([*"ababab", None]), {}, "label in every row, got .* at row 6"),
         (X, Y[:5], {}, "7 and 5 rows"),
