@@ -15,7 +15,6 @@ from sdrm._model.task import Task
 from sdrm._numerics.arguments import (
     NON_NEGATIVE,
     POSITIVE,
-    POSITIVE_OR_INFINITE,
     as_float,
     broadcast_shape,
     cast,
@@ -177,7 +176,7 @@ class Forecast(eqx.Module):
 def _options(ridge: ArrayLike | None, width: ArrayLike | None) -> tuple[Array | None, Array | None]:
     return (
         None if ridge is None else as_float("ridge", ridge, NON_NEGATIVE),
-        None if width is None else as_float("width", width, POSITIVE_OR_INFINITE),
+        None if width is None else as_float("width", width, POSITIVE),
     )
 
 
