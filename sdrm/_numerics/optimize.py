@@ -111,7 +111,9 @@ def least_squares(
         trial = expand(target)
         better = (trial.loss < here.loss) & jnp.all(jnp.isfinite(trial.gradient))
         here = jax.tree.map(lambda new, old: jnp.where(better, new, old), trial, here)
-        damping = jnp.where(better, jnp.maximum(damping / 30, 8 * eps), damping * 20)
+        # A good start needs the damping gone at once; a curved valley needs it finely tuned.
+        eased = jnp.maximum(damping / jnp.where(steps < 6, 30, 3), 8 * eps)
+        damping = jnp.where(better, eased, damping * 6)
         return here, damping, *propose(here, damping), steps + 1
 
     def running(carry: Any) -> Array:

@@ -9,6 +9,8 @@ from sdrm.scaling._fitting import fit_chinchilla as fit_chinchilla
 from sdrm.scaling._fitting import fit_kaplan as fit_kaplan
 from sdrm.scaling._fitting import fit_power_law as fit_power_law
 from sdrm.scaling._fitting import fit_random_features as fit_random_features
+from sdrm.scaling._frontier import Frontier as Frontier
+from sdrm.scaling._frontier import frontier as frontier
 from sdrm.scaling._law_fit import Allocation as Allocation
 from sdrm.scaling._law_fit import LawFit as LawFit
 from sdrm.scaling._law_fit import LossPrediction as LossPrediction

@@ -12,7 +12,7 @@ from sdrm._numerics.bootstrap import PROBABILITY
 from sdrm.scaling._fitting import HUBER, fit_law
 from sdrm.scaling._law_fit import LawFit
 from sdrm.scaling._laws import BrokenPowerLaw, Chinchilla, Kaplan, PowerLaw
-from sdrm.scaling._runs import Runs, as_float64
+from sdrm.scaling._runs import Runs, as_number
 from sdrm.scaling._solving import fit_and_predict
 from sdrm.scaling._surface import RandomFeatures
 
@@ -76,7 +76,7 @@ def compare_laws(
         raise ValueError(f"give size, loss or params, tokens, loss, got {len(columns)} columns")
     runs = Runs.checked(dict(zip(inputs, columns, strict=False)), columns[-1])
     require("holdout", holdout, PROBABILITY)
-    huber = float(as_float64("huber", huber))
+    huber = as_number("huber", huber)
     # Rounding keeps runs of one budget on the same side.
     scale = runs.log_sizes.sum(axis=0).round(9)
     held_out = scale >= np.quantile(scale, 1 - holdout, method="higher")

@@ -1,17 +1,18 @@
 """Where the regime changes as one of samples, width and ridge moves."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from sdrm.scaling._survey import LIMITS, RESOLUTIONS, Survey
+from sdrm._model.model import Model
+from sdrm.scaling._survey import LIMITS, RESOLUTIONS, Survey, survey
 
 VARIABLES = ("samples", "width", "ridge")
-DECADES = 12
+_DECADES = 12
 # Every call has this many points, so that all of them share one compilation.
-POINTS = 193
-_REFINEMENTS = 3
+_POINTS = 193
+_REFINEMENTS = 2
 
 
 class Crossover(NamedTuple):
@@ -30,25 +31,49 @@ class Crossover(NamedTuple):
     above: tuple[str, str]
 
 
-def crossovers_along(
-    variable: str, start: float, look: Callable[[np.ndarray], Survey]
-) -> list[Crossover]:
-    """The changes within `DECADES` of the start. `look` surveys at logs of multiples of it."""
+def survey_point(model: Model, ridge: float) -> Survey:
+    """The survey of a model whose numbers are all scalars."""
+    return jax.tree.map(lambda leaf: leaf[..., 0], _look(model, ridge, np.zeros((3, _POINTS))))
 
-    def phases(shifts: np.ndarray) -> np.ndarray:
-        found = look(shifts)
+
+def crossovers_around(
+    model: Model, point: tuple[float, float, float], decay: float
+) -> list[Crossover]:
+    """The changes along each of `VARIABLES` from the point. The ridge falls as samples^-decay."""
+    samples, width, ridge = point
+    # A zero ridge has no multiples, so its scan is centred on the ridge that would matter.
+    centre = (
+        ridge or float(survey_point(model, 0.0).kappa) or float(model.task.spectrum._range()[0])
+    )
+    return [
+        *_along("samples", samples, model, ridge, (1, 0, -decay)),
+        *(_along("width", width, model, ridge, (0, 1, 0)) if width < np.inf else ()),
+        *_along("ridge", centre, model, centre, (0, 0, 1)),
+    ]
+
+
+def _look(model: Model, ridge: float, shifts: np.ndarray) -> Survey:
+    with jax.enable_x64(True):
+        return jax.device_get(survey(model, np.float64(ridge), shifts))
+
+
+def _along(
+    variable: str, start: float, model: Model, ridge: float, direction: tuple[float, float, float]
+) -> list[Crossover]:
+    def phases(steps: np.ndarray) -> np.ndarray:
+        found = _look(model, ridge, np.outer(direction, steps))
         return np.stack([found.limit, found.resolution], axis=-1)
 
-    reach = DECADES * np.log(10)
+    reach = _DECADES * np.log(10)
     lowest = -reach if variable == "ridge" else np.clip(-np.log(start), -reach, 0)
-    scan = np.linspace(lowest, reach, POINTS)
+    scan = np.linspace(lowest, reach, _POINTS)
     coarse = phases(scan)
     solved = coarse[:, 0] >= 0
     found = []
     for cell in np.flatnonzero(np.diff(coarse, axis=0).any(axis=1) & solved[1:] & solved[:-1]):
         low, high = scan[cell : cell + 2]
         for _ in range(_REFINEMENTS):
-            fine = np.linspace(low, high, POINTS)
+            fine = np.linspace(low, high, _POINTS)
             first = max(np.argmax((phases(fine) != coarse[cell]).any(axis=1)), 1)
             low, high = fine[first - 1 : first + 1]
         below, above = ((LIMITS[a], RESOLUTIONS[b]) for a, b in coarse[cell : cell + 2])

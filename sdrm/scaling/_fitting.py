@@ -12,7 +12,7 @@ from sdrm._numerics.bootstrap import as_key
 from sdrm.scaling._diagnostics import at_bounds, confounding, undetermined
 from sdrm.scaling._law_fit import LawFit
 from sdrm.scaling._laws import AbstractLaw, BrokenPowerLaw, Chinchilla, Kaplan, PowerLaw
-from sdrm.scaling._runs import Runs, as_float64
+from sdrm.scaling._runs import Runs, as_number
 from sdrm.scaling._solving import Problem
 from sdrm.scaling._surface import RandomFeatures
 
@@ -24,12 +24,12 @@ def fit_law(law: AbstractLaw, runs: Runs, huber: float, resamples: int, key: Any
     """The fit behind every public function here."""
     resamples = as_count("resamples", resamples, least=0)
     require("resamples", resamples, Rule("at most 100,000", lambda n: n <= _MAX_RESAMPLES))
-    key, huber = as_key(key), float(as_float64("huber", huber))
+    key, huber = as_key(key), as_number("huber", huber)
     problem = Problem(law, runs, huber)
-    optima, row_losses = problem.search()
+    optima = problem.search()
     winner = np.argmin(optima.loss)
     theta = optima.params[winner]
-    refits = problem.refit(optima, row_losses, key, resamples)
+    refits = problem.refit(optima, key, resamples)
     residuals, jacobian = problem.linearize(theta)
 
     if reason := confounding(runs):
@@ -131,9 +131,9 @@ def fit_random_features(
     n^{-\alpha} (1 - n/N)(1 - n/P) = \text{penalty} / T$$
 
     This is the limit of `predict` for one white layer when the number $n$ of modes learned is
-    large. The width is $N$ = `params`, and there are $P = T$ / `tokens_per_sample` samples; $\alpha$
-    is the `capacity`, and the `source` $r$ is below 1/2. The method and the arguments are those of
-    `fit_chinchilla`.
+    large. The width is $N$ = `params`, and there are $P = T$ / `tokens_per_sample` samples;
+    $\alpha$ is the `capacity`, and the `source` $r$ is below 1/2. The method and the arguments are
+    those of `fit_chinchilla`.
     """
     runs = Runs.checked({"params": params, "tokens": tokens}, loss, weights)
     return fit_law(RandomFeatures(), runs, huber, resamples, key)

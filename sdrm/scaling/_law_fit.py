@@ -2,19 +2,17 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import ArrayLike, Float
 
 from sdrm._model.result import AbstractResult
 from sdrm._numerics.arguments import broadcast_shape
 from sdrm._numerics.bootstrap import AbstractFit, percentile_bounds
 from sdrm.scaling._diagnostics import confounding
 from sdrm.scaling._laws import AbstractLaw
-from sdrm.scaling._runs import Runs, as_float64
+from sdrm.scaling._runs import Runs, as_float64, as_number
 from sdrm.scaling._search import locate_minimum
-from sdrm.scaling._solving import in_blocks, log_losses
+from sdrm.scaling._solving import BLOCK, in_blocks, log_losses
 
 # How far the log of the model size may stray from a split in the proportions of the runs.
 _REACH = 30.0
@@ -130,10 +128,10 @@ class LawFit(AbstractFit):
         offsets = np.quantile([*-scatter, *scatter], np.linspace(0, 1, refits))[:, None]
 
         def summarize(x: np.ndarray) -> np.ndarray:
-            y = np.asarray(log_losses(self._law, self._thetas, x))
+            y = log_losses(self._law, self._thetas, x)
             return np.stack([y[0], *percentile_bounds(y[1:] + offsets, level)])
 
-        y = in_blocks(summarize, x, 64)
+        y = in_blocks(summarize, x)
         return LossPrediction(*(row.reshape(shape) for row in np.exp(y + origin[-1])))
 
     def allocate(
@@ -151,18 +149,27 @@ class LawFit(AbstractFit):
         if reason := confounding(self._runs):
             raise ValueError(f"compute cannot be allocated: {reason}")
         budgets = as_float64("compute", compute)
-        product = np.log(budgets / as_float64("flop_per_param_token", flop_per_param_token))
+        product = np.log(budgets / as_number("flop_per_param_token", flop_per_param_token))
         origin = self._runs.origin
-
-        def summarize(total: np.ndarray) -> np.ndarray:
-            splits = np.asarray(_best_splits(self._law, self._thetas, total[0]))
+        columns = np.empty((9, budgets.size))
+        for index, total in enumerate(product.ravel() - origin[:2].sum()):
+            splits = np.exp(self._best_splits(total) + origin)
             low, high = percentile_bounds(splits[1:], level)
-            return np.stack([splits[0], low, high], axis=1) + origin[:, None, None]
+            columns[:, index] = np.stack([splits[0], low, high], axis=1).ravel()
+        return Allocation(budgets, *(column.reshape(budgets.shape) for column in columns))
 
-        logs = in_blocks(summarize, product.reshape(1, -1) - origin[:2].sum(), 1)
-        if (np.abs(logs[0, 0] - logs[1, 0] - origin[0] + origin[1]) > 1.9 * _REACH).any():
+    def _best_splits(self, total: float) -> np.ndarray:
+        """For each fit, both inputs and y at the best point whose inputs sum to `total`."""
+
+        def loss(params: np.ndarray) -> np.ndarray:
+            return log_losses(self._law, self._thetas, np.stack([params, total - params], axis=1))
+
+        even = np.full(len(self._thetas), total / 2)
+        params = locate_minimum(loss, even - _REACH, even + _REACH, points=BLOCK, tolerance=1e-6)
+        if abs(params[0] - even[0]) > _REACH - 1:
             raise ValueError("compute cannot be allocated: the fitted loss ignores one input")
-        return Allocation(budgets, *(row.reshape(product.shape) for row in np.exp(np.vstack(logs))))
+        least = loss(np.repeat(params[:, None], BLOCK, axis=1))[:, 0]
+        return np.stack([params, total - params, least], axis=1)
 
     def to_dict(self, level: float = 0.9) -> dict[str, Any]:
         """The fit and all that is needed to repeat it, as plain Python values."""
@@ -182,17 +189,3 @@ class LawFit(AbstractFit):
 
     def _title(self) -> str:
         return f"loss = {self.formula}, fitted to {self.residuals.size} runs"
-
-
-@jax.jit
-def _best_splits(law: AbstractLaw, thetas: Array, total: Array) -> Array:
-    """For each fit, both inputs and y at the best point whose inputs sum to `total`."""
-
-    def split(theta: Array) -> Array:
-        def loss(params: Array) -> Array:
-            return law.log_loss(theta, jnp.stack([params, total[:, None] - params]))
-
-        params = locate_minimum(loss, total / 2 - _REACH, total / 2 + _REACH)
-        return jnp.stack([params, total - params, loss(params[:, None])[:, 0]])
-
-    return jax.lax.map(split, thetas)

@@ -10,13 +10,14 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from sdrm._model.layers import AbstractLayer
+from sdrm._model.model import Model, checked_model, grid_shape
 from sdrm._model.result import AbstractResult
 from sdrm._model.task import Task
 from sdrm._numerics.arguments import FINITE, NON_NEGATIVE, as_float, as_scalar, cast, is_traced
-from sdrm._theory.model import Model, checked_model, grid_shape
-from sdrm.scaling._crossovers import POINTS, VARIABLES, Crossover, crossovers_along
+from sdrm._theory.equivalence import warn_of_low_dimension
+from sdrm.scaling._crossovers import Crossover, crossovers_around, survey_point
 from sdrm.scaling._sentences import sentences
-from sdrm.scaling._survey import LIMITS, RESOLUTIONS, Survey, survey
+from sdrm.scaling._survey import LIMITS, RESOLUTIONS, survey
 
 Grid = Float[np.ndarray, "*grid"]
 
@@ -48,7 +49,6 @@ class Regime(AbstractResult):
         asymptotic_width: The same for `slope_width`.
         asymptotic_ridge: The same for `slope_ridge`.
         ridge_decay: The exponent of the ridge's schedule.
-        crossovers: For one point, every change of regime within 12 decades along each variable.
     """
 
     limit: Any
@@ -68,13 +68,18 @@ class Regime(AbstractResult):
     asymptotic_width: Grid
     asymptotic_ridge: Grid
     ridge_decay: float
-    crossovers: tuple[Crossover, ...]
+    _model: Model
+
+    def crossovers(self) -> list[Crossover]:
+        """Every change of regime within 12 decades of one point, along each variable in turn."""
+        if np.ndim(self.limit):
+            raise ValueError(f"this is for one point, not a grid of shape {self.limit.shape}")
+        point = (float(self.samples), float(self.width), float(self.ridge))
+        return crossovers_around(self._model, point, self.ridge_decay)
 
     def explain(self) -> list[str]:
-        """The regime of one point, in plain sentences."""
-        if np.ndim(self.limit):
-            raise ValueError(f"only one point can be explained, got shape {self.limit.shape}")
-        return sentences(self._columns(), self.ridge_decay, self.crossovers)
+        """The regime of one point and its nearest crossovers, in plain sentences."""
+        return sentences(self._columns(), self.ridge_decay, self.crossovers())
 
     def _columns(self) -> dict[str, Any]:
         names = [field.name for field in dataclasses.fields(self)]
@@ -117,12 +122,11 @@ def regime(
         model = checked_model(task, samples, features, None)
         model, ridges = cast((model, as_float("ridge", ridge, NON_NEGATIVE)), np.float64)
         shape = grid_shape(model, ridge=ridges)
+        warn_of_low_dimension(model, 2)
         *widths, sample_count = (np.asarray(layer.width) for layer in model.layers)
         point = (sample_count, functools.reduce(np.minimum, widths, np.inf), np.asarray(ridges))
-        if shape:
-            found, crossovers = jax.device_get(survey(model, ridges, np.zeros(3))), ()
-        else:
-            found, crossovers = _around(model, [float(value) for value in point], decay)
+        found = survey(model, ridges, np.zeros(3)) if shape else survey_point(model, float(ridges))
+        found = jax.device_get(found)
 
     excess = found.terms.sum(axis=0)
     # On an interpolation peak the infinite terms share the error equally.
@@ -135,27 +139,4 @@ def regime(
     ]
     names = np.array(LIMITS)[found.limit], np.array(RESOLUTIONS)[found.resolution]
     columns = np.broadcast_arrays(*names, *point, excess, *shares, found.dof, *slopes)
-    return Regime(*(c if shape else c.item() for c in columns), decay, tuple(crossovers))  # pyright: ignore[reportCallIssue]
-
-
-def _around(model: Model, point: list[float], decay: float) -> tuple[Survey, list[Crossover]]:
-    """The survey of one point, and the crossovers along each variable from it."""
-
-    def look(ridge: float, direction: tuple[float, ...], shifts: np.ndarray) -> Survey:
-        return jax.device_get(survey(model, np.float64(ridge), np.outer(direction, shifts)))
-
-    samples, width, ridge = point
-    here = jax.tree.map(lambda leaf: leaf[..., 0], look(ridge, (0, 0, 0), np.zeros(POINTS)))
-    # A zero ridge has no multiples, so its scan is centred on the ridge that would matter.
-    centre = ridge or float(here.kappa) or float(model.task.spectrum._range()[0])
-    scans = [
-        (samples, functools.partial(look, ridge, (1, 0, -decay))),
-        (width, functools.partial(look, ridge, (0, 1, 0))),
-        (centre, functools.partial(look, centre, (0, 0, 1))),
-    ]
-    return here, [
-        crossover
-        for variable, (start, scan) in zip(VARIABLES, scans, strict=True)
-        if 0 < start < np.inf
-        for crossover in crossovers_along(variable, start, scan)
-    ]
+    return Regime(*(c if shape else c.item() for c in columns), decay, model)  # pyright: ignore[reportCallIssue]

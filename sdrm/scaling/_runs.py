@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from sdrm._numerics.arguments import NON_NEGATIVE, POSITIVE, Rule, as_float
+from sdrm._numerics.arguments import NON_NEGATIVE, POSITIVE, Rule, as_float, as_scalar
 
 MAX_ROWS = 100_000
 
@@ -15,6 +15,12 @@ def as_float64(name: str, value: Any, rule: Rule = POSITIVE) -> np.ndarray:
     """A checked NumPy array in double precision, whether or not JAX's x64 mode is on."""
     with jax.enable_x64(True):
         return np.asarray(as_float(name, value, rule), np.float64)
+
+
+def as_number(name: str, value: Any, rule: Rule = POSITIVE) -> float:
+    """As `as_float64`, for an argument that is one number."""
+    with jax.enable_x64(True):
+        return float(as_scalar(name, value, rule))
 
 
 class Runs(eqx.Module):

@@ -2,25 +2,27 @@
 
 from collections.abc import Callable
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array
-
-_POINTS = 17
+import numpy as np
 
 
-def locate_minimum(objective: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """Where `objective` is least in [low, high], elementwise, to 1e-8 of the interval.
+def locate_minimum(
+    objective: Callable[[np.ndarray], np.ndarray],
+    low: np.ndarray,
+    high: np.ndarray,
+    *,
+    points: int,
+    tolerance: float,
+) -> np.ndarray:
+    """Where `objective` is least in [low, high], for each element of the bounds.
 
-    Each round scans a grid, on a new last axis, and keeps the two cells beside its lowest point.
+    Each round scans `points` values, on a new last axis, and keeps the two cells beside the lowest.
     Unlike Newton's method this steps over poles, and lands exactly on an end that is the optimum.
     """
-
-    def narrow(_: int, bracket: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        grid = jnp.linspace(bracket[0], bracket[2], _POINTS, axis=-1)
+    while True:
+        grid = np.linspace(low, high, points, axis=-1)
         values = objective(grid)
-        lowest = jnp.argmin(jnp.where(jnp.isnan(values), jnp.inf, values), axis=-1, keepdims=True)
-        kept = jnp.take_along_axis(grid, jnp.clip(lowest + jnp.arange(-1, 2), 0, _POINTS - 1), -1)
-        return kept[..., 0], kept[..., 1], kept[..., 2]
-
-    return jax.lax.fori_loop(0, 9, narrow, (low, low, high))[1]
+        lowest = np.argmin(np.where(np.isnan(values), np.inf, values), axis=-1, keepdims=True)
+        kept = np.take_along_axis(grid, np.clip(lowest + np.arange(-1, 2), 0, points - 1), axis=-1)
+        low, found, high = np.moveaxis(kept, -1, 0)
+        if not np.any(high - low > tolerance):
+            return found

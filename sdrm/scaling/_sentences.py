@@ -37,7 +37,7 @@ def sentences(point: Mapping[str, Any], decay: float, crossovers: Sequence[Cross
             f"The excess error is {error:.4g}: {point['bias_share']:.0%} bias, "
             f"{point['feature_share']:.0%} variance over features and "
             f"{point['noise_share']:.0%} label noise.",
-            f"The fit learns {_amount(point['dof1'])} modes, held there by {_RESOLVERS[resolution]}.",
+            f"The fit learns {_amount(point['dof1'])} modes; {_RESOLVERS[resolution]} sets that.",
         ]
         lines += [_slope(point, name, decay) for name in VARIABLES if 0 < point[name] < math.inf]
     for name in VARIABLES:

@@ -1,33 +1,28 @@
 """Finding a law's optimum from many starts, and again under resampled weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
-import optax
 from jaxtyping import Array
+from scipy.special import huber as huber_loss
 
 from sdrm._numerics.bootstrap import resampling_weights
 from sdrm._numerics.optimize import Optimum, least_squares
 from sdrm.scaling._laws import AbstractLaw
 from sdrm.scaling._runs import Runs
 
+BLOCK = 64
+
 
 @jax.jit
 def _solve_batch(
     law: AbstractLaw, starts: Array, weights: Array, x: Array, y: Array, bounds: Array, huber: Array
-) -> tuple[Optimum, Array]:
-    """One fit per start and set of weights, with what each row costs it."""
-
-    def residuals(theta: Array) -> Array:
-        return law.log_loss(theta, x) - y
-
-    def solve(case: tuple[Array, Array]) -> tuple[Optimum, Array]:
+) -> Optimum:
+    def solve(case: tuple[Array, Array]) -> Optimum:
         start, weights = case
-        optimum = least_squares(
-            residuals, start, weights=weights, lower=bounds[0], upper=bounds[1], huber=huber
-        )
-        return optimum, optax.huber_loss(residuals(optimum.params), delta=huber)
+        options = {"lower": bounds[0], "upper": bounds[1], "huber": huber, "max_steps": 1000}
+        return least_squares(lambda at: law.log_loss(at, x) - y, start, weights=weights, **options)
 
     # Eight at a time stay in cache, and few wait on the slowest.
     return jax.lax.map(solve, (starts, weights), batch_size=8)
@@ -50,16 +45,15 @@ class Problem:
         self._x = np.pad(runs.x, ((0, 0), self._padding), mode="edge")
         self._y = np.pad(runs.y, self._padding, mode="edge")
 
-    def solve(self, starts: np.ndarray, weights: np.ndarray) -> tuple[Optimum, np.ndarray]:
-        """A batch of optima, and each row's Huber loss at each of them."""
+    def solve(self, starts: np.ndarray, weights: np.ndarray) -> Optimum:
+        """One optimum for each start and set of weights in a batch."""
         bounds = np.array([coordinate.bounds for coordinate in self.coordinates]).T
         padded = np.pad(weights, ((0, 0), self._padding))
         with jax.enable_x64(True):
             solved = _solve_batch(self.law, starts, padded, self._x, self._y, bounds, self.huber)
-        optima, row_losses = jax.device_get(solved)
-        return optima, row_losses[:, : weights.shape[1]]
+        return jax.device_get(solved)
 
-    def search(self) -> tuple[Optimum, np.ndarray]:
+    def search(self) -> Optimum:
         """The local optima reached from a Latin hypercube over the coordinates' typical ranges."""
         low, high = np.array([coordinate.typical for coordinate in self.coordinates]).T
         steps = np.linspace(low, high, self.law.batch)
@@ -73,16 +67,21 @@ class Problem:
         rows = self.weights.size
         return (fitted - self._y)[:rows], jacobian[:rows]
 
-    def refit(self, optima: Optimum, row_losses: np.ndarray, key: Array, count: int) -> Optimum:
-        """Bootstrap refits, each from the local optimum that its own weights favour."""
-        row_losses = np.nan_to_num(row_losses, nan=np.inf)
-        batches = []
+    def resampled(self, key: Array, count: int) -> Iterator[np.ndarray]:
+        """Batches of row weights, enough for `count` refits."""
         for index in range(-(-count // self.law.batch)):
             with jax.enable_x64(True):
                 drawn = _draw(key, index, self._y.size, self.law.batch)
-            weights = np.asarray(drawn)[:, : self.weights.size] * self.weights
-            starts = optima.params[np.argmin(weights @ row_losses.T, axis=1)]
-            batches.append(self.solve(starts, weights)[0])
+            yield np.asarray(drawn)[:, : self.weights.size] * self.weights
+
+    def refit(self, optima: Optimum, key: Array, count: int) -> Optimum:
+        """Bootstrap refits, each from the local optimum that its own weights favour."""
+        candidates = optima.params[np.isfinite(optima.loss)]
+        row_losses = np.stack([huber_loss(self.huber, self.linearize(at)[0]) for at in candidates])
+        batches = [
+            self.solve(candidates[np.argmin(weights @ row_losses.T, axis=1)], weights)
+            for weights in self.resampled(key, count)
+        ]
         empty = jax.tree.map(lambda leaf: leaf[:0], optima)
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], empty, *batches)
 
@@ -99,25 +98,30 @@ def _draw(key: Array, index: int, rows: int, resamples: int) -> Array:
 
 def fit_and_predict(law: AbstractLaw, runs: Runs, huber: float, at: np.ndarray) -> np.ndarray:
     """The log loss at the log sizes `at`, by the law's best fit to the runs, with no intervals."""
-    optima, _ = Problem(law, runs, huber).search()
+    optima = Problem(law, runs, huber).search()
     thetas, origin = optima.params[[np.argmin(optima.loss)]], runs.origin
-    y = in_blocks(lambda x: np.asarray(log_losses(law, thetas, x)), at - origin[:-1, None], 256)
-    return y[0] + origin[-1]
+    return in_blocks(lambda x: log_losses(law, thetas, x)[0], at - origin[:-1, None]) + origin[-1]
 
 
-def in_blocks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, size: int) -> np.ndarray:
-    """A function of the columns of x, run in float64 on blocks of one size.
+def in_blocks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
+    """A function of the columns of x, run on `BLOCK` of them at a time.
 
-    The blocks bound its memory, and any number of points shares one compilation.
+    This bounds its memory, and any number of points shares one compilation.
     """
     points = x.shape[1]
-    padded = np.pad(x, ((0, 0), (0, -points % size if points else size)))
-    with jax.enable_x64(True):
-        blocks = [function(block) for block in np.split(padded, padded.shape[1] // size, axis=1)]
+    padded = np.pad(x, ((0, 0), (0, -points % BLOCK if points else BLOCK)))
+    blocks = [function(block) for block in np.split(padded, padded.shape[1] // BLOCK, axis=1)]
     return np.concatenate(blocks, axis=-1)[..., :points]
 
 
+def log_losses(law: AbstractLaw, thetas: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Shape (fits, points), from x of shape (inputs, points) or (fits, inputs, points)."""
+    with jax.enable_x64(True):
+        return np.asarray(
+            _log_losses(law, thetas, np.broadcast_to(x, (len(thetas), *x.shape[-2:])))
+        )
+
+
 @jax.jit
-def log_losses(law: AbstractLaw, thetas: Array, x: Array) -> Array:
-    """Shape (fits, points)."""
-    return jax.lax.map(lambda theta: law.log_loss(theta, x), thetas)
+def _log_losses(law: AbstractLaw, thetas: Array, x: Array) -> Array:
+    return jax.vmap(law.log_loss)(thetas, x)

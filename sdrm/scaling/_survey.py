@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from sdrm._model.layers import AbstractLayer
+from sdrm._model.model import Model
 from sdrm._model.prediction import Prediction
 from sdrm._model.task import Task
 from sdrm._numerics.arithmetic import divide_or, shares
-from sdrm._theory.model import Model
 from sdrm._theory.predict import predict
 from sdrm.scaling._asymptotics import Branch, Resolution, Term, asymptotic_slopes
 
@@ -41,7 +41,8 @@ class Survey(NamedTuple):
     asymptotic_slopes: Array
 
 
-@jax.jit
+# Optimizing this program would take longer than all its runs.
+@jax.jit(compiler_options={"xla_backend_optimization_level": 0})
 def survey(model: Model, ridge: Array, shifts: Array) -> Survey:
     """The model with its samples, all its widths and its ridge multiplied by exp(shifts)."""
 

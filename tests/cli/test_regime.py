@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import pytest
+
+# This shape of model is compiled by the tests of `scaling.regime` too.
+TASK = ("--capacity", 1.5, "--source", 0.4, "--dim", 1e90)
+
+
+def test_the_json_holds_the_limit_its_exponents_and_the_crossovers(run):
+    fit = ("--samples", 1e8, "--ridge", 1e-4, "--ridge-decay", 0.5)
+    report = run("regime", *TASK, *fit, "--noise", 1e-6, "--json").json
+    (row,) = report["rows"]
+    assert row["limit"] == "ridge"
+    assert (row["slope_samples"], row["asymptotic_samples"]) == pytest.approx(
+        (-0.4, -0.4), abs=0.01
+    )
+    assert ["signal", "samples"] in [crossover["below"] for crossover in report["crossovers"]]
+
+
+def test_people_get_sentences_and_a_phase_diagram(run):
+    Path("spectrum.csv").write_text("eigenvalue,target_power,multiplicity\n1,1,100\n")
+    result = run("regime", "--spectrum", "spectrum.csv", "--noise", 0.25, "--samples", 50)
+    assert "limited by the signal" in result.out
+    assert "The excess error is 0.75: 67% bias" in result.out
+    # (1 - q) meets 0.25 q / (1 - q) at q = 0.6096.
+    assert "Above 61 samples, the limit becomes label noise." in result.out
+    assert Path("sdrm-regime.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--samples", 10), "--capacity and --source, or with --spectrum"),
+        ((*TASK, "--samples", "10:100"), "samples must be one number"),
+        ((*TASK, "--samples", 10, "--width", -3), "width must be positive"),
+        (("--capacity", 0.9, "--source", 1, "--samples", 10), "finite dim"),
+    ],
+)
+def test_a_bad_request_gets_one_line(run, flags, message):
+    assert message in run("regime", *flags).refusal
