@@ -1,0 +1,322 @@
+"""What every law can be asked, and the algebra that builds laws from laws."""
+
+import abc
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Inexact, PRNGKeyArray
+
+from sdrm._numerics.arguments import (
+    FINITE,
+    NON_NEGATIVE,
+    Rule,
+    as_count,
+    as_float,
+    as_scalar,
+    cast,
+    common_dtype,
+    is_traced,
+    screen,
+)
+from sdrm.free import _distribution, _matrices, _transforms
+from sdrm.free._nodes import AbstractNode, Atoms
+from sdrm.free._operations import AffineNode, CompressionNode, ProductNode, SumNode
+from sdrm.free._series import moments_from_cumulants
+from sdrm.free._support import Support, find_support
+
+FRACTION = Rule("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
+_NON_ZERO = Rule("finite and not zero", lambda x: (x != 0) & (abs(x) < np.inf))
+_NUMBER = Rule("a number", lambda x: x == x)
+_HIGHEST_ORDER = 100
+
+
+class AbstractLaw(eqx.Module):
+    """The distribution of the eigenvalues of a large random symmetric matrix.
+
+    Laws combine as their matrices would if they were independent and randomly rotated: `a + b` is
+    the free sum, `a * b` the free product $A^{1/2} B A^{1/2}$, and a number scales or shifts. Each
+    mention of a law is a fresh copy, so `a + a` is not `2 * a`.
+
+    Methods are elementwise in their argument. All but `atoms` and `support` are traceable, and
+    differentiable in the argument and in the law. A transform of a real argument is real, or NaN
+    where it has no real value; a failed solve is NaN too.
+    """
+
+    # Makes `np.float64(2) * law` defer to the law.
+    __array_ufunc__ = None
+
+    def density(self, x: Any) -> Float[Array, "..."]:
+        r"""$\rho(x) = -\operatorname{Im} g(x + i0) / \pi$, without the atoms; zero at an edge."""
+        return ask(_distribution.density, self, as_float("x", x, _NUMBER))
+
+    def cdf(self, x: Any) -> Float[Array, "..."]:
+        """The fraction of eigenvalues at or below `x`, atoms included."""
+        return ask(_distribution.cdf, self, as_float("x", x, _NUMBER))
+
+    def quantile(self, probability: Any) -> Float[Array, "..."]:
+        """The least x at which `cdf` reaches `probability`; 0 and 1 give the outer edges."""
+        probability = as_float("probability", probability, _distribution.PROBABILITY)
+        return ask(_distribution.quantile, self, probability)
+
+    def atoms(self) -> Atoms:
+        """The point masses, in ascending order. Eager, but differentiable."""
+        locations, masses = ask(_distribution.sorted_atoms, self)
+        return Atoms(locations[masses > 0], masses[masses > 0])
+
+    def support(self) -> Support:
+        """The edges and mass of every bulk, and the atoms. Eager, and always in float64.
+
+        The masses are integrals of `density`, and a warning says so if they do not add up to one.
+        """
+        if is_traced(self):
+            raise ValueError("support() is eager; quantile(0) and quantile(1) are traceable edges")
+        with jax.enable_x64(True):
+            return find_support(cast(self, jnp.float64)._node())
+
+    def stieltjes(self, z: Any) -> Inexact[Array, "..."]:
+        r"""$g(z) = \operatorname{tr}(z - A)^{-1}$. At `x + 0j` it is the limit from above."""
+        return ask(_transforms.stieltjes, self, as_points("z", z))
+
+    def t_transform(self, z: Any) -> Inexact[Array, "..."]:
+        r"""$t(z) = \operatorname{tr} A (z - A)^{-1} = z g(z) - 1$."""
+        return ask(_transforms.t_transform, self, as_points("z", z))
+
+    def zeta(self, t: Any) -> Inexact[Array, "..."]:
+        r"""$\zeta(t)$, the inverse of `t_transform`, continued along the ray from $t = 0$."""
+        return ask(_transforms.zeta, self, as_points("t", t))
+
+    def r_transform(self, g: Any) -> Inexact[Array, "..."]:
+        r"""$R(g)$, defined by $z = 1/g + R(g)$ and continued along the ray from $g = 0$."""
+        return ask(_transforms.r_transform, self, as_points("g", g))
+
+    def s_transform(self, t: Any) -> Inexact[Array, "..."]:
+        r"""$S(t) = (1 + t) / (t\,\zeta(t))$. At $t = -\mathrm{df}_1$ it renormalizes the ridge."""
+        return ask(_transforms.s_transform, self, as_points("t", t))
+
+    def df1(self, ridge: Any) -> Float[Array, "..."]:
+        r"""$\mathrm{df}_1(\lambda) = \operatorname{tr} A (A + \lambda)^{-1}$."""
+        return ask(_transforms.df1, self, as_float("ridge", ridge, NON_NEGATIVE))
+
+    def df2(self, ridge: Any) -> Float[Array, "..."]:
+        r"""$\mathrm{df}_2(\lambda) = \operatorname{tr} A^2 (A + \lambda)^{-2}$."""
+        return ask(_transforms.df2, self, as_float("ridge", ridge, NON_NEGATIVE))
+
+    def moments(self, order: int) -> Float[Array, " order"]:
+        r"""$\operatorname{tr} A, \operatorname{tr} A^2, \dots$, up to an `order` of at most 100."""
+        return _moments(self.free_cumulants(order))
+
+    def free_cumulants(self, order: int) -> Float[Array, " order"]:
+        r"""$\kappa_1, \kappa_2, \dots$ in $R(g) = \sum_n \kappa_n g^{n-1}$, up to `order`."""
+        order = as_count("order", order)
+        if order > _HIGHEST_ORDER:
+            raise ValueError(f"order must be at most {_HIGHEST_ORDER}, got {order}")
+        return _cumulants(cast(self, common_dtype(self)), order)
+
+    def sample(
+        self, key: PRNGKeyArray, size: int, *, batch: int | tuple[int, ...] = ()
+    ) -> Float[Array, "*batch size size"]:
+        """Real symmetric matrices with this law. Traceable where sizes and ratios are concrete.
+
+        Args:
+            key: A JAX random key.
+            size: The number of rows. The other dimensions follow from the ratios, rounded.
+            batch: The number, or shape, of independent draws, which form the leading axes.
+        """
+        size = as_count("size", size)
+        shape = tuple(as_count("batch", count) for count in np.ravel(batch))
+        _matrices.require_room(*shape, size, size)
+        draw = functools.partial(self._draw, size=size, dtype=common_dtype(self))
+        drawn = (
+            jax.lax.map(draw, jax.random.split(key, int(np.prod(shape)))) if shape else draw(key)
+        )
+        return ((drawn + drawn.mT) / 2).reshape(*shape, size, size)
+
+    def compress(self, ratio: ArrayLike) -> "AbstractLaw":
+        r"""The law of $\Pi^\top A \Pi$, on a random subspace with `ratio` of the dimensions."""
+        return Compression(self, as_scalar("ratio", ratio, FRACTION))
+
+    def __add__(self, other: "AbstractLaw | ArrayLike") -> "AbstractLaw":
+        if isinstance(other, AbstractLaw):
+            return Sum(self, other)
+        return Shift(self, _operand("a shift", other, FINITE))
+
+    def __mul__(self, other: "AbstractLaw | ArrayLike") -> "AbstractLaw":
+        if isinstance(other, AbstractLaw):
+            return Product(self, other)
+        return Scaling(self, _operand("a factor", other, _NON_ZERO))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "AbstractLaw":
+        return self * -1
+
+    def __sub__(self, other: "AbstractLaw | ArrayLike") -> "AbstractLaw":
+        return self + -(other if isinstance(other, AbstractLaw) else _operand("a shift", other))
+
+    def __rsub__(self, other: ArrayLike) -> "AbstractLaw":
+        return -self + other
+
+    def __truediv__(self, other: ArrayLike) -> "AbstractLaw":
+        return self * (1 / _operand("a divisor", other, _NON_ZERO))
+
+    def __repr__(self) -> str:
+        if is_traced(self) or any(leaf.ndim > 1 for leaf in jax.tree.leaves(self)):
+            return eqx.tree_pformat(self)
+        return self._describe()
+
+    @abc.abstractmethod
+    def _node(self) -> AbstractNode:
+        """The law in the solver's terms."""
+
+    @abc.abstractmethod
+    def _draw(self, key: PRNGKeyArray, size: int, dtype: Any) -> Array:
+        """One matrix, built from the definition and not from `_node`."""
+
+    @abc.abstractmethod
+    def _describe(self) -> str:
+        """The expression that builds the law."""
+
+
+class Sum(AbstractLaw):
+    left: AbstractLaw
+    right: AbstractLaw
+
+    def _node(self) -> AbstractNode:
+        return SumNode(self.left._node(), self.right._node())
+
+    def _draw(self, key: PRNGKeyArray, size: int, dtype: Any) -> Array:
+        return jnp.add(*_free_pair(self.left, self.right, key, size, dtype))
+
+    def _describe(self) -> str:
+        return f"({self.left!r} + {self.right!r})"
+
+
+class Product(AbstractLaw):
+    left: AbstractLaw
+    right: AbstractLaw
+
+    def __check_init__(self) -> None:
+        if is_traced(self):
+            return
+        with jax.ensure_compile_time_eval():
+            bounds = [float(ask(_lower_bound, law)) for law in (self.left, self.right)]
+        if max(bounds) < 0:
+            raise ValueError(
+                "a free product needs one factor with no negative eigenvalues, but theirs may "
+                f"reach {bounds[0]:g} and {bounds[1]:g}"
+            )
+
+    def _node(self) -> AbstractNode:
+        return ProductNode(self.left._node(), self.right._node())
+
+    def _draw(self, key: PRNGKeyArray, size: int, dtype: Any) -> Array:
+        pair = _free_pair(self.left, self.right, key, size, dtype)
+        return _matrices.symmetric_product(*pair, ask(_lower_bound, self.left) >= 0)
+
+    def _describe(self) -> str:
+        return f"({self.left!r} * {self.right!r})"
+
+
+class Scaling(AbstractLaw):
+    law: AbstractLaw
+    factor: Float[Array, ""]
+
+    def _node(self) -> AbstractNode:
+        factor = checked(self.factor, _NON_ZERO)
+        return AffineNode(self.law._node(), factor, jnp.zeros_like(factor))
+
+    def _draw(self, key: PRNGKeyArray, size: int, dtype: Any) -> Array:
+        return self.factor * self.law._draw(key, size, dtype)
+
+    def _describe(self) -> str:
+        return f"{brief(self.factor)} * {self.law!r}"
+
+
+class Shift(AbstractLaw):
+    law: AbstractLaw
+    shift: Float[Array, ""]
+
+    def _node(self) -> AbstractNode:
+        return AffineNode(self.law._node(), jnp.ones_like(self.shift), self.shift)
+
+    def _draw(self, key: PRNGKeyArray, size: int, dtype: Any) -> Array:
+        return self.law._draw(key, size, dtype) + self.shift * jnp.eye(size, dtype=dtype)
+
+    def _describe(self) -> str:
+        return f"({self.law!r} + {brief(self.shift)})"
+
+
+class Compression(AbstractLaw):
+    law: AbstractLaw
+    ratio: Float[Array, ""]
+
+    def _node(self) -> AbstractNode:
+        return CompressionNode(self.law._node(), checked(self.ratio, FRACTION))
+
+    def _draw(self, key: PRNGKeyArray, size: int, dtype: Any) -> Array:
+        full = _matrices.scaled_size(size, self.ratio, -1)
+        _matrices.require_room(full, full)
+        matrix_key, subspace_key = jax.random.split(key)
+        return _matrices.compressed(subspace_key, self.law._draw(matrix_key, full, dtype), size)
+
+    def _describe(self) -> str:
+        return f"({self.law!r}).compress({brief(self.ratio)})"
+
+
+def as_points(name: str, value: Any) -> Array:
+    """As `as_float`, for an argument that may be complex."""
+    if not (jnp.iscomplexobj(value) if is_traced(value) else np.iscomplexobj(value)):
+        return as_float(name, value, FINITE)
+    return value if isinstance(value, jax.Array) else jnp.asarray(value)
+
+
+def checked(value: Array, rule: Rule) -> Array:
+    """The value, with NaN where a traced one breaks the rule."""
+    return jnp.add(*screen(value, rule))
+
+
+def brief(value: Array) -> str:
+    return np.array2string(
+        np.asarray(value), formatter={"float": "{:.6g}".format}, separator=", ", threshold=8
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def ask(function: Callable[..., Any], law: AbstractLaw, *points: Array) -> Any:
+    """function(node, *points), compiled, in the dtype that the law and the points share."""
+    dtype = common_dtype(law, [array.real for array in points])
+    complex_dtype = jnp.result_type(dtype, 1j)
+    points = tuple(x.astype(complex_dtype if jnp.iscomplexobj(x) else dtype) for x in points)
+    return function(cast(law, dtype)._node(), *points)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _cumulants(law: AbstractLaw, order: int) -> Array:
+    return law._node().cumulants(order)
+
+
+_moments = jax.jit(moments_from_cumulants)
+
+
+def _lower_bound(node: AbstractNode) -> Array:
+    return node.outline().lower
+
+
+def _operand(name: str, value: Any, rule: Rule = FINITE) -> Array:
+    if isinstance(value, eqx.Module):
+        raise ValueError(f"{name} must be a number; free.Discrete makes a law of a Spectrum")
+    return as_scalar(name, value, rule)
+
+
+def _free_pair(
+    left: AbstractLaw, right: AbstractLaw, key: PRNGKeyArray, size: int, dtype: Any
+) -> tuple[Array, Array]:
+    left_key, right_key, rotation_key = jax.random.split(key, 3)
+    rotated = _matrices.compressed(rotation_key, right._draw(right_key, size, dtype), size)
+    return left._draw(left_key, size, dtype), rotated
