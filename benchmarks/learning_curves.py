@@ -1,0 +1,125 @@
+"""How fast and how exact is `predict`, beside direct-sum solvers and a bare elementwise kernel?
+
+python benchmarks/learning_curves.py
+"""
+
+import resource
+import sys
+
+import baselines
+import jax
+import jax.numpy as jnp
+import numpy as np
+from timing import machine, once, warm
+
+import sdrm
+
+NOISE = 0.01
+SAMPLES = np.geomspace(10, 1e6, 100)[:, None, None]
+WIDTHS = np.geomspace(10, 1e6, 100)[:, None]
+RIDGES = np.geomspace(1e-10, 1, 100)
+POINTS, CHECKED = 10**6, 64
+
+
+def modes(dim):
+    k = np.arange(1.0, dim + 1)
+    return k**-1.5, k**-2.2
+
+
+def sweep(task, **layer):
+    return sdrm.predict(task, SAMPLES, RIDGES, [sdrm.GaussianLayer(WIDTHS, **layer)])
+
+
+def disagreement(got, want, index=...):
+    return max(
+        np.max(abs(np.asarray(getattr(got, name))[index] / v - 1)) for name, v in want.items()
+    )
+
+
+def peak_gigabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e9 if sys.platform == "darwin" else 1e6
+    )
+
+
+def main() -> None:
+    jax.config.update("jax_enable_x64", True)
+    print(machine())
+    values, power = modes(10**5)
+    task = sdrm.Task.from_spectrum(values, power, noise=NOISE)
+    first, white = once(lambda: sweep(task)), warm(lambda: sweep(task))
+    print(
+        f"10⁶ points, 10⁵ eigenvalues: {white:.3f} s, after {first - white:.1f} s of compilation; "
+        f"the process peaks at {peak_gigabytes():.2f} GB"
+    )
+
+    got = sweep(task).raise_if_failed()
+    index = tuple(np.random.default_rng(0).integers(100, size=(3, CHECKED)))
+    points = [axis.ravel()[i] for axis, i in zip((SAMPLES, WIDTHS, RIDGES), index, strict=True)]
+    for solver in baselines.scipy_brentq, baselines.optimistix_newton:
+        seconds = warm(lambda solver=solver: solver(values, power, NOISE, *points), 3) / CHECKED
+        error = disagreement(got, solver(values, power, NOISE, *points), index)
+        print(
+            f"  {seconds * POINTS / white:,.0f} times as fast per point as {solver.__name__} "
+            f"({seconds * 1e3:.2f} ms), and within {error:.0e} of it"
+        )
+
+    x, arrays = jnp.linspace(1, 2, POINTS), len(jax.tree.leaves(got)) - 1
+    elementwise = jax.jit(lambda x: [jnp.exp(x / i) + jnp.log(x + i) for i in range(1, arrays + 1)])
+    print(
+        f"  {white / warm(lambda: elementwise(x)):.2f} times an elementwise kernel of {arrays} arrays"
+    )
+
+    large = sdrm.Task.from_spectrum(*modes(10**6), noise=NOISE)
+    flat = [jnp.asarray(axis.ravel()) for axis in np.broadcast_arrays(SAMPLES, WIDTHS, RIDGES)]
+    mapped = jax.jit(jax.vmap(lambda p, n, r: sdrm.predict(task, p, r, [sdrm.GaussianLayer(n)])))
+    listed = sdrm.Spectrum.from_eigenvalues(np.arange(1.0, 1001) ** -0.7)
+    variants = {
+        "10⁶ eigenvalues": lambda: sweep(large),
+        "a vmap over the points": lambda: mapped(*flat),
+        "a noisy layer": lambda: sweep(task, noise=1e-6),
+        "a layer of 1,000 weight eigenvalues": lambda: sweep(task, spectrum=listed),
+        "a power-law layer cut at each width": lambda: sweep(
+            task, spectrum=sdrm.Spectrum.power_law(0.7)
+        ),
+    }
+    for name, call in variants.items():
+        call().raise_if_failed()
+        print(f"with {name}: {warm(call, 5) / white:.2f} times that sweep")
+
+    def predict_law(parameters):
+        return sweep(sdrm.Task.power_law(parameters[0], parameters[1], 10**5, parameters[2]))
+
+    def loss(parameters):
+        return jnp.mean(jnp.log(predict_law(parameters).test_error))
+
+    parameters = jnp.array([1.5, 0.4, NOISE])
+    gradient, value = jax.jit(jax.grad(loss)).lower(parameters).compile(), jax.jit(loss)
+    steps = np.diag(1e-5 * parameters)
+    differences = [(value(parameters + h) - value(parameters - h)) / (2 * h.sum()) for h in steps]
+    seconds = warm(lambda: gradient(parameters), 5)
+    print(
+        f"gradient in capacity, source and noise: {seconds / warm(lambda: predict_law(parameters), 5):.2f} "
+        f"times the forward sweep ({seconds / warm(lambda: value(parameters), 5):.2f} times the loss alone), "
+        f"{gradient.memory_analysis().temp_size_in_bytes / 1e9:.2f} GB, "
+        f"within {np.max(abs(gradient(parameters) / np.array(differences) - 1)):.0e} of differences"
+    )
+
+    values, power = modes(10**4)
+    small, samples = sdrm.Task.from_spectrum(values, power, noise=NOISE), SAMPLES.ravel()
+
+    def curve():
+        return sdrm.predict(small, samples, 1e-6, [sdrm.GaussianLayer(3000)])
+
+    def looped():
+        return baselines.numpy_newton(values, power, NOISE, samples, 3000, 1e-6)
+
+    ours = warm(curve, 101)
+    print(
+        f"100 points, 10⁴ eigenvalues: {ours * 1e3:.2f} ms, {warm(looped) / ours:.1f} times as fast "
+        f"as a NumPy Newton loop, and within {disagreement(curve(), looped()):.0e} of it"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,16 @@
+"""Every speed figure of the theory, the simulator and sweeps, on whatever device JAX finds.
+
+python benchmarks/run.py
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+SCRIPTS = ("learning_curves", "first_call", "simulation", "streaming")
+
+if __name__ == "__main__":
+    for script in SCRIPTS:
+        print(f"\n== {script} ==", flush=True)
+        # A process each, so that one's peak memory and compiled code do not reach the next.
+        subprocess.run([sys.executable, Path(__file__).with_name(f"{script}.py")], check=True)

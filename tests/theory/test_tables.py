@@ -1,0 +1,97 @@
+"""The fast path against direct sums."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import sdrm
+from sdrm import GaussianLayer, Spectrum, Status, Task
+from sdrm._model.model import checked_model
+from sdrm._theory.model import choose_tables
+
+SAMPLES = np.array([1, 37, 290, 2000, 1e7])[:, None, None]
+WIDTHS = np.array([15, 1200, 1e5])[:, None]
+RIDGES = np.array([0, 1e-25, 1e-12, 1e-6, 1e-2, 1e3, 1e10])
+
+
+def assert_same(fast, direct, tolerance):
+    assert fast.ok.all()
+    for field in direct.to_pandas().columns:
+        assert_allclose(
+            getattr(fast, field), getattr(direct, field), tolerance, 1e-30, err_msg=field
+        )
+
+
+def test_listed_spectra_over_many_shapes(precision):
+    rng, k = np.random.default_rng(0), np.arange(1, 301)
+    shapes = [
+        k**-1.2,
+        k**-5.0,
+        np.exp(-k / 20),
+        np.ones(300),
+        np.where(k < 100, 1, 1e-9) * (k < 250),
+    ]
+    for values, scale in zip(shapes, [1, 1e4, 1e-6, 3, 1], strict=True):
+        task = Task.from_spectrum(rng.permutation(values * scale), rng.random(300), noise=0.1)
+        arguments = task, SAMPLES, RIDGES * scale, [GaussianLayer(WIDTHS)]
+        fast, direct = (sdrm.predict(*arguments, method=method) for method in ("table", "direct"))
+        assert_same(fast, direct, 2e-11 if precision == "float64" else 3e-4)
+
+
+def test_power_laws_in_the_task_and_cut_at_each_width():
+    layer = GaussianLayer(WIDTHS, spectrum=Spectrum.power_law(0.7))
+    arguments = Task.power_law(1.3, 0.6, noise=0.1), SAMPLES, RIDGES, [layer]
+    fast, direct = (sdrm.predict(*arguments, method=method) for method in ("table", "direct"))
+    assert_same(fast, direct, 2e-11)
+    listed = GaussianLayer(15, spectrum=Spectrum.from_eigenvalues(np.arange(1, 16) ** -0.7))
+    want = sdrm.predict(arguments[0], SAMPLES[:, 0], RIDGES, [listed]).test_error
+    assert_allclose(fast.test_error[:, 0], want, 1e-11)
+
+
+def test_gradients_in_every_eigenvalue_and_at_zero_ridge():
+    values = jnp.arange(1.0, 61) ** -1.5
+
+    def loss(values, power, ridge, method):
+        task = Task.from_spectrum(values, power, noise=0.1)
+        return sdrm.predict(task, jnp.array([[20], [90]]), ridge, method=method).test_error.sum()
+
+    arguments = values, values**2, jnp.array([0, 1e-13, 1e-2, 1e6])
+    gradient = jax.jit(jax.grad(loss, (0, 1, 2)), static_argnums=3)
+    for fast, direct in zip(
+        gradient(*arguments, "table"), gradient(*arguments, "direct"), strict=True
+    ):
+        assert_allclose(fast, direct, 1e-8)
+
+
+def test_chunks_of_a_large_grid_match_its_points():
+    task = Task.from_spectrum([1.0, 0.1], [1.0, 1.0], [50, 500], 0.1)
+    samples, ridge = np.geomspace(1, 1e4, 1009), np.geomspace(1e-6, 1, 211)
+    grid = sdrm.predict(task, samples[:, None], ridge)
+    rows, columns = np.random.default_rng(0).integers([[1009], [211]], size=(2, 500))
+    rows[0], columns[0] = -1, -1
+    want = sdrm.predict(task, samples[rows], ridge[columns]).test_error
+    assert_allclose(grid.test_error[rows, columns], want, 1e-13)
+
+
+def test_a_spectrum_wider_than_a_table_is_exact_or_flagged():
+    task = Task.from_spectrum(np.exp(-np.arange(300.0)), np.ones(300), noise=0.1)
+    arguments = task, SAMPLES, RIDGES, [GaussianLayer(WIDTHS)]
+    fast, direct = (sdrm.predict(*arguments, method=method) for method in ("table", "direct"))
+    assert_array_equal(np.unique(fast.status), [Status.OK, Status.OUT_OF_RANGE])
+    assert_allclose(fast.test_error, np.where(fast.ok, direct.test_error, np.nan), 1e-11)
+    assert not choose_tables(checked_model(task, np.ones(10**6), (), None), "auto")[0]
+
+
+@pytest.mark.parametrize(("in_axes", "tabulated"), [((None, 0), True), ((0, 0), False)])
+def test_a_vmap_over_points_tabulates_once_and_one_over_tasks_never(in_axes, tabulated):
+    chosen = []
+
+    def choose(capacity, samples):
+        model = checked_model(Task.power_law(capacity, 0.5), samples, (), None)
+        chosen.append(choose_tables(model, "auto")[0])
+
+    many = jnp.full(5000, 1.5)
+    jax.eval_shape(jax.vmap(choose, in_axes), many if in_axes[0] == 0 else 1.5, many)
+    assert chosen == [tabulated]
