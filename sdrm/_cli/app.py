@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import importlib
-import importlib.util
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,6 +10,13 @@ from typing import Annotated, Any
 
 import platformdirs
 import typer
+
+from sdrm._cli.curve import curve
+from sdrm._cli.fit import fit
+from sdrm._cli.forecast import forecast
+from sdrm._cli.regime import regime
+from sdrm._cli.spectrum import spectrum
+from sdrm._cli.sweep import sweep
 
 app = typer.Typer(
     help="What a ridge, kernel or random-feature model will do, before it is trained.",
@@ -84,6 +89,5 @@ def _with_jax(command: Callable[..., None]) -> Callable[..., None]:
     return configured
 
 
-for _name in ("curve", "forecast", "spectrum", "regime", "fit", "sweep"):
-    if importlib.util.find_spec(f"sdrm._cli.{_name}"):
-        app.command()(_with_jax(getattr(importlib.import_module(f"sdrm._cli.{_name}"), _name)))
+for _command in (curve, forecast, spectrum, regime, fit, sweep):
+    app.command()(_with_jax(_command))

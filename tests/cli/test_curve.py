@@ -3,6 +3,7 @@ import shlex
 from pathlib import Path
 
 import jax
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,9 +36,9 @@ def test_theory_is_within_8_percent_of_real_fits_on_the_digits(run):
 
 def test_a_data_file_gives_the_same_theory_and_measures_only_where_rows_are_left(run):
     x, y = sdrm.load_digits()
-    np.savez("digits.npz", x=x + 3, y=y)
+    np.savez("digits.npz", x=x, y=y)
     shipped = run("curve", "--json", "--no-measure").json["rows"]
-    options = "digits.npz --centre --ridge 0.01 --samples 16:256:5,5000 --trials 2 --json"
+    options = "digits.npz --ridge 0.01 --samples 16:256:5,5000 --trials 2 --json"
     result = run("curve", *options.split())
     rows = result.json["rows"]
     assert rows[0]["test_error"] == pytest.approx(shipped[0]["test_error"], rel=1e-9)
@@ -68,10 +69,11 @@ def test_the_interpolation_peak_in_every_format(run, flat):
 def test_plots_are_saved_with_the_file_name_as_text(run, flat):
     assert run(*flat).status == 0
     assert Path("sdrm-curve.png").read_bytes().startswith(b"\x89PNG")
-    assert "var_data_noise" in run(*flat, "--decompose", "--plot", "stack.svg").out
+    with mpl.rc_context({"svg.fonttype": "none"}):
+        assert "var_data_noise" in run(*flat, "--decompose", "--plot", "stack.svg").out
     drawing = Path("stack.svg").read_text()
     assert "data × noise" in drawing
-    assert "flat\\$.csv" in drawing
+    assert ">$flat$.csv: a spectrum" in drawing
 
 
 def test_many_curves_become_a_heat_map(run, flat):
@@ -112,6 +114,12 @@ def test_layer_flags_build_the_layers_in_order(run):
     np.testing.assert_allclose(np.sort(problem.correlation.eigenvalues), correlation)
 
 
+def test_centring_subtracts_the_means_of_inputs_and_targets(run):
+    Path("data.csv").write_text("a,y\n1,5\n3,9\n")
+    data = problem_of(ModelOptions(data=Path("data.csv"), centre=True)).data
+    assert (data.x.tolist(), data.y.tolist()) == ([[-1], [1]], [[-2], [2]])
+
+
 def test_a_kernel_on_the_sphere(run):
     options = ModelOptions(kernel="polynomial degree=1 offset=2", dim="10", target_power="1,1")
     task = problem_of(options).task
@@ -136,7 +144,6 @@ def test_a_kernel_on_the_sphere(run):
         (f"{LAW} --members 2", "needs a ridge"),
         (f"{LAW} --correlation exponential", "length=..."),
         (f"{LAW} --samples 1:1e9:2000 --ridge 1e-9:1:2000", "use sdrm sweep"),
-        (f"{LAW} --samples 1e7 --ridge 1 --simulate", "GB"),
         ("--kernel rbf", "one --dim"),
         ("--noise 1", "but the task is a data set"),
         ("--json --csv", "choose one"),

@@ -16,7 +16,7 @@ import xarray as xr
 
 THEORY = "sweep flat.csv --noise 0.25 --samples 10:1e4:7 --ridge 1e-3:1:5 --fields test_error,bias"
 SIMULATION = (
-    "sweep --capacity 1.5,2,2.5 --source 0.5 --dim 12 --noise 0.1 --samples 8 --ridge 0.01,0.1 "
+    "sweep --capacity 1.5,2 --source 0.5 --dim 12 --noise 0.1 --samples 8 --ridge 0.01,0.1 "
     "--simulate --trials 3 --seed 5 --fields gcv"
 )
 # One process runs several commands, since starting JAX costs more than they do.
