@@ -189,12 +189,14 @@ def _landing(last: Foothold, detour: Array | float, lift: Array) -> Array:
     eps = float(jnp.finfo(lift.dtype).eps)
     unknowns = last.toward(detour)
     fallen = unknowns.imag * jnp.sign(last.unknowns.imag) <= 0.6 * abs(last.unknowns.imag)
-    imag = last.slope.real * jnp.maximum(lift, eps * last.height)
-    imag = jnp.where(imag == 0, eps * eps * modulus(last.unknowns), imag)
-    landed = jax.lax.complex(unknowns.real, jnp.where(fallen, imag, unknowns.imag))
-    # A step to a double zero of an unknown would overshoot it: stay where the branch is proved.
-    overshoots = jnp.any(modulus(last.step) > 1.5 * modulus(last.unknowns), 0)
-    return jnp.where(overshoots, last.unknowns, landed)
+    lifted = last.slope.real * jnp.maximum(lift, eps * last.height)
+    landed = jax.lax.complex(unknowns.real, jnp.where(fallen, lifted, unknowns.imag))
+    # A step to a double zero of an unknown overshoots it, and so may a step from a stall beside a
+    # pole. It is better to stay where the branch is proved.
+    longest = jnp.where(last.distance(lift) > 2 * last.resolution, 0.1, 1.5)
+    overshoots = jnp.any(modulus(last.step) > longest * modulus(last.unknowns), 0)
+    landed = jnp.where(overshoots, last.unknowns, landed)
+    return landed + jnp.where(landed.imag == 0, 1j * eps * modulus(last.unknowns), 0)
 
 
 def _near(foothold: Foothold, ray: Ray) -> Array:
@@ -241,7 +243,10 @@ def _examine(
     miss = correction * jnp.maximum(1 / sensitivity, height)
     # Skeel's condition number: how far rounding the unknowns' terms moves the solution.
     condition = jnp.max(jnp.sum(modulus(inverted) * jnp.sum(modulus(jacobian), 1), 1), 0)
-    scale = modulus(ray.target) + condition / sensitivity + ray.least
+    # An unknown that barely responds must still get an imaginary part that round-off cannot flip.
+    dullest = jnp.minimum(1 / jnp.min(modulus(slope), 0), ray.top)
+    margin = float(jnp.finfo(height.dtype).eps) ** 0.75 * dullest
+    scale = modulus(ray.target) + condition / sensitivity + margin + ray.least
     return Foothold(unknowns, step * sizes, slope * sizes, height, miss, scale), on_branch
 
 

@@ -30,10 +30,6 @@ def profile(node: AbstractNode, x: Array) -> Profile:
     return in_blocks(lambda x: _profile(node, atoms, x), node, x)
 
 
-def cdf(node: AbstractNode, x: Array) -> Array:
-    return profile(node, x).cdf
-
-
 def quantile(node: AbstractNode, probability: Array) -> Array:
     probability, fault = screen(probability, PROBABILITY, 0.5)
     atoms = sorted_atoms(node)

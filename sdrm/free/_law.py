@@ -56,7 +56,7 @@ class AbstractLaw(eqx.Module):
 
     def cdf(self, x: Any) -> Float[Array, "..."]:
         """The fraction of eigenvalues at or below `x`, atoms included."""
-        return ask(_distribution.cdf, self, as_float("x", x, _NUMBER))
+        return ask(_distribution.profile, self, as_float("x", x, _NUMBER)).cdf
 
     def quantile(self, probability: Any) -> Float[Array, "..."]:
         """The least x at which `cdf` reaches `probability`; 0 and 1 give the outer edges."""
@@ -76,7 +76,8 @@ class AbstractLaw(eqx.Module):
         if is_traced(self):
             raise ValueError("support() is eager; quantile(0) and quantile(1) are traceable edges")
         with jax.enable_x64(True):
-            return find_support(cast(self, jnp.float64)._node())
+            law = cast(self, jnp.float64)
+            return find_support(lambda function, *points: ask(function, law, *points))
 
     def stieltjes(self, z: Any) -> Inexact[Array, "..."]:
         r"""$g(z) = \operatorname{tr}(z - A)^{-1}$. At `x + 0j` it is the limit from above."""

@@ -108,8 +108,8 @@ def _probes(values: np.ndarray, samples: float) -> tuple[np.ndarray, np.ndarray]
         layers.append(np.exp(angle * (cells + 1j)))
         angle /= 2
     probes = np.concatenate(layers)
-    # Padding to a multiple of 128 lets most problems share one compiled program.
-    padding = (0, -len(probes) % 128)
+    # Padding to a multiple of 256 lets most problems share one compiled program.
+    padding = (0, -len(probes) % 256)
     return np.pad(probes, padding, "edge"), np.pad(2 * np.sin(np.angle(probes)), padding)
 
 

@@ -6,7 +6,8 @@ gap. The search refines until neither is left.
 """
 
 import warnings
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -54,11 +55,11 @@ class Support(NamedTuple):
         return "\n  ".join([f"Support of mass {self.mass:.9g}", *parts])
 
 
-def find_support(node: AbstractNode) -> Support:
-    """The support of a concrete float64 law."""
-    (lower, upper), (locations, masses) = jax.tree.map(np.asarray, _landmarks(node))
+def find_support(ask: Callable[..., Any]) -> Support:
+    """The support of a float64 law, for which ask(function, *points) is function(node, *points)."""
+    (lower, upper), (locations, masses) = jax.tree.map(np.asarray, ask(_landmarks))
     atoms = Atoms(locations[masses > 0], masses[masses > 0])
-    survey = _Survey(node, atoms, max(-lower, upper), signed=lower < 0)
+    survey = _Survey(ask, atoms, max(-lower, upper), signed=lower < 0)
     survey.visit(np.append(np.linspace(lower, upper, _BATCH - 1), np.clip(0, lower, upper)))
     for _ in range(_MOST_ROUNDS):
         edges = survey.bulks()
@@ -76,8 +77,8 @@ def find_support(node: AbstractNode) -> Support:
 class _Survey:
     """The points visited so far, in order, with the density and the bulks' mass below each."""
 
-    def __init__(self, node: AbstractNode, atoms: Atoms, radius: float, signed: bool) -> None:
-        self.node, self.atoms = node, atoms
+    def __init__(self, ask: Callable[..., Any], atoms: Atoms, radius: float, signed: bool) -> None:
+        self.ask, self.atoms = ask, atoms
         # A positive law is resolved relative to x, all the way down to a hard edge at zero.
         self.least_size = radius * (1e-3 if signed else 1e-200)
         self.x = self.density = self.below = np.empty(0)
@@ -85,7 +86,7 @@ class _Survey:
     def evaluate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # Batches of one size compile once.
         batches = np.resize(x, (-(-x.size // _BATCH), _BATCH))
-        values = np.concatenate([_profile(self.node, batch) for batch in batches], 1)[:, : x.size]
+        values = np.concatenate([self.ask(profile, batch) for batch in batches], 1)[:, : x.size]
         density, cdf = values.reshape(2, *x.shape)
         if np.isnan(cdf).any():
             raise ValueError(f"the law could not be solved at x = {x[np.isnan(cdf)][0]:g}")
@@ -159,9 +160,5 @@ def _between(left: np.ndarray, right: np.ndarray, fractions: np.ndarray | float)
     return np.where(decades, right * ratio ** (1 - fractions), left + (right - left) * fractions)
 
 
-_profile = jax.jit(profile)
-
-
-@jax.jit
 def _landmarks(node: AbstractNode) -> tuple:
     return node.outline()[:2], sorted_atoms(node)

@@ -107,7 +107,7 @@ def _inverse(
     target: Array,
     far: Array,
 ) -> Array:
-    """`Point.r` where `quantity`, which grows with z, equals the target: continued from infinity."""
+    """`Point.r` where `quantity` equals the target, continued from where both are large."""
 
     def evaluate(target: Array) -> Array:
         goal = target.astype(jnp.result_type(target, 1j))

@@ -8,5 +8,6 @@ from sdrm.plot._maps import phase_diagram as phase_diagram
 from sdrm.plot._scaling import law_fit as law_fit
 from sdrm.plot._scaling import law_residuals as law_residuals
 from sdrm.plot._scaling import regime_diagram as regime_diagram
+from sdrm.plot._spectra import recovered_spectrum as recovered_spectrum
 from sdrm.plot._terms import error_terms as error_terms
 from sdrm.plot._terms import renormalization as renormalization
