@@ -30,8 +30,8 @@ loss[7] *= 1.3  # One run diverged.
 # %% [markdown]
 # ## Fit
 #
-# There are no starting values or units to choose. The loss is robust, so the diverged run stands out
-# in the residuals and does not bend the law.
+# There are no starting values or units to choose. The loss is robust, so the diverged run stands
+# out in the residuals and does not bend the law.
 
 # %%
 fit = scaling.fit_chinchilla(params, tokens, loss, resamples=resamples)
@@ -65,8 +65,8 @@ print(scaling.compare_laws(params, tokens, loss, laws=laws, resamples=0).errors)
 # %% [markdown]
 # ## Plan the runs
 #
-# Had every run used 20 tokens per parameter, no fit could say whether size or data brought the gain.
-# The fit warns of this, and refuses to allocate compute.
+# Had every run used 20 tokens per parameter, no fit could say whether size or data brought the
+# gain. The fit warns of this, and refuses to allocate compute.
 
 # %%
 sizes = np.geomspace(2e7, 2e9, 30)

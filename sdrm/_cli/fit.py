@@ -80,7 +80,10 @@ def fit(
     budgets = None if budget is None else parse_range("--budget", budget)
     asked = {"params": at_params, "tokens": at_tokens, "size": at_size}
     at = {role: parse_range(f"--at-{role}", text) for role, text in asked.items() if text}
-    if max(math.prod(map(len, at.values())), np.size(budgets)) > _MOST_QUESTIONS:
+    if (
+        max(math.prod(map(len, at.values())), 0 if budgets is None else budgets.size)
+        > _MOST_QUESTIONS
+    ):
         raise ValueError(f"at most {_MOST_QUESTIONS:,} predictions or budgets can be asked for")
     chosen = {"loss": loss, "size": size, "params": params, "tokens": tokens, "flop": flop}
     table = read_runs(runs, chosen, group or [], max_loss)
@@ -129,10 +132,11 @@ def _fit_group(
         other = "one column, chosen with --size"
     if law not in (None, "best", *fits):
         raise ValueError(f"--law {law} needs {other}")
+    columns = [*runs.sizes.values(), runs.loss]
     with warnings.catch_warnings():
         # The report prints this with the fit's other warnings.
         warnings.filterwarnings("ignore", ".*cannot be told apart")
         if law == "best":
-            comparison = scaling.compare_laws(*runs.sizes.values(), runs.loss, **options)
+            comparison = scaling.compare_laws(*columns, **options)
             return comparison.best, comparison
-        return fits[law or next(iter(fits))](*runs.sizes.values(), runs.loss, **options), None
+        return fits[law or next(iter(fits))](*columns, **options), None

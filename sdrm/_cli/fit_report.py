@@ -8,7 +8,8 @@ import pandas as pd
 
 from sdrm._cli.output import Output, number
 from sdrm._files.runs import FLOP_PER_PARAM_TOKEN, Group, RunTable
-from sdrm.scaling import LawComparison, LawFit
+from sdrm.scaling import LawComparison, LawFit, extrapolate
+from sdrm.scaling._extrapolation import LEAST_SIZES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,6 +38,9 @@ class FittedGroup(NamedTuple):
         predictions, allocations = [], []
         if points:
             predicted = fit.predict(*points.values()).to_pandas()
+            if "size" in points and np.unique(runs.sizes["size"]).size >= LEAST_SIZES:
+                blend = extrapolate(runs.sizes["size"], runs.loss, points["size"])
+                predicted = predicted.join(blend.to_pandas().add_prefix("extrapolated_"))
             predictions = pd.DataFrame(points).join(predicted).to_dict("records")
         if budgets is not None:
             split = fit.allocate(budgets, flop_per_param_token=FLOP_PER_PARAM_TOKEN)
@@ -96,6 +100,9 @@ def _sentences(fitted: FittedGroup) -> list[str]:
         lines.append(
             f"At {place}, expect a loss of {_bounded(row['loss'], row['low'], row['high'])}."
         )
+        if "extrapolated_loss" in row:
+            blend = _bounded(*(row[f"extrapolated_{name}"] for name in ("loss", "low", "high")))
+            lines.append(f"Without assuming that law, and trusting the largest runs most: {blend}.")
     for row in fitted.allocations:
         params, tokens, loss = (
             _bounded(row[name], row[f"{name}_low"], row[f"{name}_high"])

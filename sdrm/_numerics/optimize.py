@@ -85,7 +85,9 @@ def least_squares(
     damping gives Gauss-Newton on the rows within the threshold, which ends the search quickly.
     """
     eps = jnp.finfo(start.dtype).eps
-    lower, upper = jnp.asarray(lower, start.dtype), jnp.asarray(upper, start.dtype)
+    weights, lower, upper, huber = (
+        jnp.asarray(x, start.dtype) for x in (weights, lower, upper, huber)
+    )
 
     def expand(params: Array) -> _Quadratic:
         r, push = jax.linearize(residuals, params)

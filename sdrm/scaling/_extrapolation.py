@@ -19,7 +19,7 @@ _MEMBERS = (
 _HUBER = 0.03
 # The backtest hides the last doubling; a little less, so that sizes in powers of two lose one.
 _BACKTEST_SPAN = np.log(1.9)
-_LEAST_SIZES = PowerLaw.unknowns + 2
+LEAST_SIZES = PowerLaw.unknowns + 2
 
 
 def extrapolate(
@@ -43,21 +43,26 @@ def extrapolate(
     require("level", level, PROBABILITY)
     x, repeat = np.unique(runs.log_sizes[0], return_inverse=True)
     y = np.bincount(repeat, np.log(runs.loss)) / np.bincount(repeat)
-    if x.size < _LEAST_SIZES:
-        raise ValueError(f"size needs {_LEAST_SIZES} or more different values, got {x.size}")
+    if x.size < LEAST_SIZES:
+        raise ValueError(f"size needs {LEAST_SIZES} or more different values, got {x.size}")
 
-    seen = max(np.sum(x <= x[-1] - _BACKTEST_SPAN), _LEAST_SIZES - 1)
-    rehearsal = _members(x[:seen], y[:seen], x[seen:]).mean(axis=0)
+    seen = max(np.sum(x <= x[-1] - _BACKTEST_SPAN), LEAST_SIZES - 1)
+    rehearsal = _consensus(_members(x[:seen], y[:seen], x[seen:]))
     miss, flat_miss = (np.sqrt(np.mean((f - y[seen:]) ** 2)) for f in (rehearsal, y[seen - 1]))
     trust = flat_miss / (flat_miss + miss) if flat_miss else 0.0
 
     at = targets.ravel()
     members = _members(x, y, at)
-    blend = trust * members.mean(axis=0) + (1 - trust) * np.interp(at, x, y)
+    blend = trust * _consensus(members) + (1 - trust) * np.interp(at, x, y)
     reach = np.maximum(1, np.maximum(at - x[-1], x[0] - at) / np.mean(x[seen:] - x[seen - 1]))
     spread = np.sqrt(np.mean((members - blend) ** 2, axis=0) + (reach * miss) ** 2)
     margins = ndtri((1 + level) / 2) * np.outer([0, -1, 1], spread)
     return LossPrediction(*(row.reshape(targets.shape) for row in np.exp(blend + margins)))
+
+
+def _consensus(members: np.ndarray) -> np.ndarray:
+    """The mean without the highest and lowest: a knee on the last point can send a law anywhere."""
+    return np.sort(members, axis=0)[1:-1].mean(axis=0)
 
 
 def _members(x: np.ndarray, y: np.ndarray, at: np.ndarray) -> np.ndarray:

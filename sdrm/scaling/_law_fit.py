@@ -1,5 +1,6 @@
 """A fitted law: its values, its record, and the predictions and allocations that follow."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ class LawFit(AbstractFit):
     """
 
     values: dict[str, float]
-    replicates: dict[str, np.ndarray]
+    replicates: Mapping[str, np.ndarray]
     warnings: tuple[str, ...]
     objective: float
     residuals: Float[np.ndarray, " rows"]

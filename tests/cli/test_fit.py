@@ -76,9 +76,11 @@ def test_people_get_sentences_and_a_plot(run):
 def test_groups_are_fitted_apart_and_a_short_one_is_named(run):
     file = saved(CURVES.to_csv(index=False) + "lion,10,3\n")
     flags = ("--size", "seen", "--loss", 3, "--group", "Optimizer", "--law", "best", *QUICK)
-    result = run("fit", file, *flags, "--json", "--plot", "groups.svg")
+    result = run("fit", file, *flags, "--at-size", 1e10, "--json", "--plot", "groups.svg")
     alphas = {fit["group"]: fit["values"]["alpha"]["value"] for fit in result.json["fits"]}
     assert alphas == pytest.approx({"=$adam$": 0.5, "sgd": 0.3})
+    (far,) = result.json["fits"][0]["predictions"]
+    assert (far["loss"], far["extrapolated_loss"]) == pytest.approx((0.2003, 0.2003))
     assert "the group 'lion' is left out" in result.err
     assert "'=$adam$,alpha,0." in run("fit", file, *flags, "--csv").out
 
