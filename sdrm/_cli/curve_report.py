@@ -22,13 +22,17 @@ def show_curves(output: Output, curves: Curves, decompose: bool) -> None:
         theory = theory.assign({kind: mean, f"{kind}_stderr": stderr})
     axes = [*_others(curves), curves.along]
     table = theory.to_dataframe(axes).reset_index()
-    table = table[list(dict.fromkeys([*axes, *curves.problem.values, *table.columns]))]
+    table = table.filter([*dict.fromkeys([*axes, *curves.problem.values, *table.columns])])
 
     fields = ["ridge", "test_error", "train_error", "dof1"]
     if decompose:
         terms = [name for name in table if name == "bias" or str(name).startswith("var_")]
-        fields = ["ridge", "test_error", *(name for name in terms if table[name].any())]
-    brief = table[list(dict.fromkeys([*axes, *(name for name in fields if name in theory)]))]
+        fields = [
+            "ridge",
+            "test_error",
+            *(name for name in terms if np.any(table[name].to_numpy())),
+        ]
+    brief = table.filter([*dict.fromkeys([*axes, *(name for name in fields if name in theory)])])
     if "ridge" not in axes and "ridge" in curves.problem.values:
         brief = brief.drop(columns="ridge")
     below = []
@@ -82,8 +86,8 @@ def draw_curves(output: Output, curves: Curves, decompose: bool) -> None:
 
 def _is_finite(curves: Curves) -> bool:
     theory = curves.theory["test_error"]
-    return (
-        all(np.isfinite(theory[name]).all() for name in theory.dims) and np.isfinite(theory).any()
+    return all(np.isfinite(theory[name]).all() for name in theory.dims) and bool(
+        np.isfinite(theory).any()
     )
 
 

@@ -10,7 +10,6 @@ import xarray as xr
 from sdrm._cli.model import Problem
 from sdrm._cli.model_options import ModelOptions
 from sdrm._cli.output import progress
-from sdrm._model.prediction import Status
 from sdrm._simulation.measure import measure_curve
 
 MAX_POINTS = 10**6
@@ -49,11 +48,6 @@ def compute_curves(problem: Problem, options: ModelOptions, measure: bool, smoot
     with progress("Solving") as advance:
         fine = problem.sweep(progress=advance, **{along: finer})
     theory = fine.sel({along: asked})
-    for code, count in zip(*np.unique(theory["status"], return_counts=True), strict=True):
-        if code != Status.OK:
-            warnings.warn(
-                f"{count} of {points} points failed: {Status(code).message}", stacklevel=1
-            )
 
     fits = None
     if options.simulate:
@@ -102,7 +96,9 @@ def _measured(problem: Problem, theory: xr.Dataset, options: ModelOptions) -> xr
         measured = measure_curve(
             problem.data.x,
             problem.data.y,
-            **{name: values[possible] for name, values in at.items()},
+            at["samples"][possible],
+            at["ridge"][possible],
+            width=at["width"][possible] if "width" in at else None,
             trials=options.trials,
             key=options.seed,
             progress=advance,

@@ -24,6 +24,7 @@ from sdrm._sweep.sweep import sweep
 
 DIGITS_RIDGE = 0.01
 DEFAULT_SAMPLES = "10:1e4:10"
+DEFAULT_SIMULATED_SAMPLES = "16:512:6"
 MOST_DEFAULT_ROWS = 2048
 
 _SIZES = ("samples", "dim", "width", "members", "bags")
@@ -65,8 +66,9 @@ class Problem(NamedTuple):
 
     def sweep(self, **options: Any) -> xr.Dataset:
         """`sdrm.sweep` on this problem; an option may also replace one of the values."""
-        model = {"features": self.features, "sample_correlation": self.correlation}
-        return sweep(self.task, **model | self.values | options)
+        model: dict[str, Any] = {"features": self.features, "sample_correlation": self.correlation}
+        model.update(self.values, **options)
+        return sweep(self.task, **model)
 
 
 def problem_of(options: ModelOptions) -> Problem:
@@ -83,7 +85,7 @@ def problem_of(options: ModelOptions) -> Problem:
 
     task, about, data = _task(options, values)
     if "samples" not in values:
-        values["samples"] = _default_samples(data)
+        values["samples"] = _default_samples(data, options.simulate)
     if data and not options.data and options.ridge is None and options.sklearn_alpha is None:
         values["ridge"] = np.array(DIGITS_RIDGE)
     summary = [about]
@@ -102,9 +104,10 @@ def _axis(flag: str, name: str, text: str) -> np.ndarray:
     return parse_range(flag, text, whole=name in _SIZES).squeeze()
 
 
-def _default_samples(data: Dataset | None) -> np.ndarray:
+def _default_samples(data: Dataset | None, simulated: bool) -> np.ndarray:
     if data is None:
-        return parse_range("--samples", DEFAULT_SAMPLES, whole=True)
+        text = DEFAULT_SIMULATED_SAMPLES if simulated else DEFAULT_SAMPLES
+        return parse_range("--samples", text, whole=True)
     # The data stand for the population, which holds while a fit sees a small part of them.
     largest = np.clip(len(data.x) / 3, 1, MOST_DEFAULT_ROWS)
     return 2.0 ** np.arange(int(np.log2(largest)) + 1)[-6:]

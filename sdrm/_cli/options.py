@@ -68,7 +68,9 @@ Classes = Annotated[
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """The command with each dataclass parameter spread into one option for each of its fields."""
     own = inspect.signature(command).parameters.values()
-    groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)
+    }
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
     spread = [
         member.replace(kind=member.KEYWORD_ONLY)

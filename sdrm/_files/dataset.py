@@ -91,8 +91,9 @@ def _from_table(table: Table, target: Sequence[str], drop: Sequence[str], classe
         raise ValueError(f"{table.path} needs at least two columns: the inputs, then the target")
     for name in inputs:
         if table.is_text(name):
-            problem = f"{table.frame[name].iloc[0]!r:.40} is text, but inputs must be numbers"
-            raise table.fault(name, 0, f"{problem}; use --drop or --target for this column")
+            position, word = table.first_word(name)
+            problem = f"{word!r:.40} is text, but inputs must be numbers; see --drop and --target"
+            raise table.fault(name, position, problem)
     title = ", ".join(targets) if table.named else f"column {', '.join(targets)}"
     return _with_targets(table.matrix(inputs), table, targets, title, classes)
 
@@ -133,7 +134,8 @@ def _with_targets(
     if not 2 <= len(names) <= min(MAX_CLASSES, len(x) - 1):
         raise ValueError(
             f"{table.path}: the target {title} has {len(names):,} distinct labels in {len(x):,} "
-            f"rows, but classes must number from 2 to {MAX_CLASSES:,} and recur; see --target"
+            f"rows, such as {str(names[0])!r:.40}, but it must hold plain numbers, or from 2 to "
+            f"{MAX_CLASSES:,} classes that recur; see --target"
         )
     y = np.eye(len(names))[codes] - 1 / len(names)
     return Dataset(table.path.name, x, y, title, tuple(names.tolist()))

@@ -19,6 +19,8 @@ SEPARATORS = "\t;|, "
 HEAD_ROWS = 100
 HEAD_COLUMNS = 200
 TOTALS = frozenset({"total", "totals", "grand total", "sum"})
+# A spreadsheet's error, or a number with words around it.
+_SPOILED = re.compile(r"^#.*[!?]$|(?<![\w.])\d+[.,]\d")
 
 Rows = list[list[str]]
 
@@ -124,28 +126,29 @@ def _locate(path: Path, head: Rows) -> tuple[int | None, int]:
     first = next(i for i in wide if 2 * len(numbers[i] & numbers[typical]) > len(numbers[typical]))
 
     counted = [cell for cell in head[first] if readings(cell)]
-    titles = [i for i in wide if i < first and not numbers[i] and not _is_gap(head[i])]
+    titles = [i for i in wide if i < first and not numbers[i] and not _is_spoiled(head[i])]
     if not titles:
         if len(counted) > 2 and counted == [str(i) for i in range(len(counted))]:
             warnings.warn(f"{path}, row {first + 1}: took 0, 1, 2... as column names", stacklevel=1)
             return first, first + 1
         shaped = (i for i in range(first) if len(head[i]) == len(head[typical]))
-        return None, next((i for i in shaped if numbers[i] or _is_gap(head[i])), first)
+        return None, next((i for i in shaped if numbers[i] or _is_spoiled(head[i])), first)
 
     # Of the last block of text rows, the fullest is the header: groups repeat, and so do units.
     blank = max((i for i in range(titles[-1]) if not filled[i]), default=-1)
     block = [i for i in titles if i > blank]
-    header = max(
-        block[::-1] if filled[typical] == 1 else block, key=lambda i: len({*head[i]} - {""})
-    )
+    header = max(block, key=lambda i: len({*head[i]} - {""}))
     for skipped in block[block.index(header) + 1 :]:
         warnings.warn(f"{path}, row {skipped + 1}: skipped, as it holds no numbers", stacklevel=1)
     return header, titles[-1] + 1
 
 
-def _is_gap(row: list[str]) -> bool:
-    """Whether the row is one of data in which every value is marked as missing."""
-    return any(row) and all(plain(cell) in MISSING for cell in row)
+def _is_spoiled(row: list[str]) -> bool:
+    """Whether a row with no number in it is still data, rather than a header or units."""
+    cells = [plain(cell) for cell in row if cell]
+    if len(cells) > 1 and set(cells) == {"-"}:
+        return False
+    return bool(cells) and all(cell in MISSING or _SPOILED.search(cell) for cell in cells)
 
 
 def _refuse_lone_decimal_commas(path: Path, body: Rows) -> None:
@@ -174,7 +177,7 @@ def _without_asides(path: Path, frame: pd.DataFrame) -> pd.DataFrame:
 def _named(path: Path, frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """The frame with its column names, and without the columns that are empty and unnamed."""
     given = {position: name for position, name in enumerate(names) if name}
-    used = frame.notna().to_numpy().any(axis=0)
+    used = frame.count().to_numpy() > 0
     if names and 0 not in given and used[0]:
         warnings.warn(f"{path}: skipped the first column, an index with no name", stacklevel=1)
         used[0] = False

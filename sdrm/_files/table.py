@@ -85,6 +85,11 @@ class Table:
         words = [not readings(cell) for cell in cells if plain(cell) not in MISSING]
         return 2 * sum(words) > len(words)
 
+    def first_word(self, name: str) -> tuple[int, str]:
+        """The position and the text of a text column's first cell that is not a number."""
+        cells = enumerate(map(str, self.frame[name].fillna("")))
+        return next((position, cell) for position, cell in cells if cell and not readings(cell))
+
     def numbers(self, name: str, *, positive: bool = False) -> np.ndarray:
         """The column as finite float64 numbers."""
         cells = self.frame[name]

@@ -14,7 +14,7 @@ class Layout(NamedTuple):
     chunk: dict[str, int]
 
     @property
-    def count(self) -> int:
+    def total(self) -> int:
         """The number of chunks."""
         return math.prod(self._counts)
 

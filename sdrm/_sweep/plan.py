@@ -102,7 +102,7 @@ def make_plan(
         raise ValueError("key seeds a simulation, so it needs trials")
     if not isinstance(task, Task):
         raise ValueError(f"task must be a Task, got {type(task).__name__}")
-    layers = tuple(features) if isinstance(features, list | tuple) else (features,)
+    layers: tuple[Any, ...] = tuple(features) if isinstance(features, list | tuple) else (features,)
     for layer in layers:
         if not isinstance(layer, AbstractLayer):
             raise ValueError(f"features must be a list of layers, got {features!r:.60}")

@@ -39,8 +39,8 @@ def simulated_chunks(plan: Plan, layout: Layout, start: int) -> Iterator[dict[st
     """The padded fields of each chunk, computed in rounds of one chunk for each device."""
     devices = jax.devices()
     blank = {name: np.zeros([*layout.chunk.values()], t) for name, t in plan.variables.items()}
-    for first in range(start, layout.count, len(devices)):
-        dealt = list(zip(range(first, layout.count), devices, strict=False))
+    for first in range(start, layout.total, len(devices)):
+        dealt = list(zip(range(first, layout.total), devices, strict=False))
         results = []
         for index, device in dealt:
             if device.process_index != jax.process_index():

@@ -34,7 +34,7 @@ class Store:
             name: array.with_config({"write_empty_chunks": True}) for name, array in group.arrays()
         }
         status = self._arrays["status"]
-        dims = getattr(status.metadata, "dimension_names", None) or ()
+        dims: list[str] = list(getattr(status.metadata, "dimension_names", None) or ())
         shape, chunk = (dict(zip(dims, n, strict=True)) for n in (status.shape, status.chunks))
         self.layout = Layout(shape, chunk)
         self.done = int(np.asarray(self._arrays["chunks_done"][()]))
@@ -129,7 +129,7 @@ def _write_skeleton(
         attributes={
             **attributes(record),
             "sdrm_format": FORMAT_VERSION,
-            "chunks": layout.count,
+            "chunks": layout.total,
             "coordinates": " ".join([*scalars, "chunks_done"]),
         },
     )

@@ -2,6 +2,8 @@
 
 import math
 import os
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import xarray as xr
 from jaxtyping import PRNGKeyArray
 
 from sdrm._model.layers import AbstractLayer
+from sdrm._model.prediction import Status
 from sdrm._model.spectrum import Spectrum
 from sdrm._model.task import Task
 from sdrm._numerics.arguments import as_count, is_traced
@@ -137,9 +140,18 @@ def _chunks(
     plan: Plan, layout: Layout, start: int, progress: Progress
 ) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
     """The number and the fields of each chunk from `start` on."""
-    progress(start, layout.count)
+    progress(start, layout.total)
     compute = simulated_chunks if plan.question.trials else predicted_chunks
+    failed = Counter()
     for index, fields in enumerate(compute(plan, layout, start), start):
         unpadded = tuple(slice(part.stop - part.start) for part in layout.region(index).values())
-        yield index, {name: values[unpadded] for name, values in fields.items()}
-        progress(index + 1, layout.count)
+        fields = {name: values[unpadded] for name, values in fields.items()}
+        status = np.ravel(fields["status"])
+        failed.update(status[status != Status.OK].tolist())
+        yield index, fields
+        progress(index + 1, layout.total)
+    for code, count in failed.items():
+        message = (
+            f"{count:,} points are NaN with status {Status(code).name}: {Status(code).message}"
+        )
+        warnings.warn(message, stacklevel=4)

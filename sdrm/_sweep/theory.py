@@ -31,9 +31,9 @@ def predicted_chunks(plan: Plan, layout: Layout, start: int) -> Iterator[dict[st
         return _chunk(setup, list(values.values()), tuple(values), plan.question, mesh, sharded)
 
     ahead = None
-    for index in range(start, layout.count):
+    for index in range(start, layout.total):
         fields = gathered(ahead or begin(index))
-        ahead = begin(index + 1) if index + 1 < layout.count else None
+        ahead = begin(index + 1) if index + 1 < layout.total else None
         yield fields
 
 

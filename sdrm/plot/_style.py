@@ -31,7 +31,7 @@ def styled(ax: Axes | None, xlabel: str, ylabel: str, title: str | None = None) 
         import matplotlib.pyplot as plt
 
         ax = plt.figure(figsize=(6.4, 4.2), layout="constrained").add_subplot()
-    if all(len(line.get_xydata()) == 0 for line in ax.lines):
+    if all(np.size(line.get_xydata()) == 0 for line in ax.lines):
         ax.set_prop_cycle(color=COLORS)
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)

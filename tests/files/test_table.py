@@ -69,6 +69,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(table, content):
     [
         (CLEAN + "Total,1234.75\n", "row 5: skipped, as it holds totals"),
         (CLEAN.replace("loss\n", "loss\nrows,nats\n"), "row 2: skipped"),
+        (CLEAN.replace("loss\n", "loss\n-,-\n"), "row 2: skipped"),
         (",size,train loss\n0,1000,0.5\n1,2500,-0.25\n2,40000,1234.5\n", "an index"),
     ],
 )
@@ -107,6 +108,12 @@ def test_a_bad_first_row_is_not_taken_for_a_header(table):
     found = table("1.5,oops\n2.5,3\n3.5,4\n")
     with pytest.raises(ValueError, match="row 1, column 2: 'oops'"):
         found.matrix(found.names)
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "about 1.5", "n/a"])
+def test_a_bad_first_value_of_a_lone_column_is_not_skipped(table, cell):
+    with pytest.raises(ValueError, match="row 2, column 'size'"):
+        table(f"size\n{cell}\n2\n").numbers("size")
 
 
 def test_numbered_columns_are_a_header(table):

@@ -79,6 +79,13 @@ def test_a_fixed_scikit_learn_alpha_with_bagging():
     np.testing.assert_allclose(grid.ridge[0], [0.1, 0.03, 0.01])
 
 
+def test_an_impossible_combination_fails_alone_and_is_reported():
+    layers = [sdrm.GaussianLayer([20, 60]), sdrm.OrthogonalLayer([10, 40])]
+    with pytest.warns(UserWarning, match="1 points are NaN with status INVALID_INPUT"):
+        grid = sdrm.sweep(flat(), 300, 0.1, layers, fields=["test_error"])
+    assert np.isnan(grid.test_error).values.tolist() == [[False, True], [False, False]]
+
+
 def test_a_failed_point_never_wins_and_is_never_averaged_away():
     errors = jnp.array([[np.nan, 2, 1], [np.nan, np.inf, np.nan], [np.nan] * 3])
     fields = {"test_error": errors, "status": jnp.isnan(errors).astype(jnp.int8)}
@@ -96,7 +103,7 @@ def test_a_failed_point_never_wins_and_is_never_averaged_away():
 def test_chunks_are_bounded_and_cover_the_grid_once(points):
     layout = lay_out({"a": 3, "b": 7, "c": 5}, points)
     visits = np.zeros((3, 7, 5))
-    for index in range(layout.count):
+    for index in range(layout.total):
         visits[tuple(layout.region(index).values())] += 1
     assert np.prod(list(layout.chunk.values())) <= points
     assert (visits == 1).all()
