@@ -2,7 +2,6 @@
 
     python benchmarks/forecast_accuracy.py fashion --data /usr/share/datasets/fashion-mnist
     python benchmarks/forecast_accuracy.py held-out --data DIR
-    python benchmarks/forecast_accuracy.py gaussian
 
 forecast_data.py says how to get the data. For the held-out tasks, DIR is where embeddings and
 measured curves are kept between runs. Each command takes a few minutes.
@@ -15,7 +14,6 @@ import jax
 import numpy as np
 import pandas as pd
 import scipy.linalg
-import scipy.special
 from forecast_data import fashion_mnist, held_out_tasks
 
 import sdrm
@@ -79,15 +77,15 @@ def baselines(gram, y, samples, ridges) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(plug_in), np.exp(level[:, None] + slope[:, None] * np.log(samples))
 
 
-def score(task, pilots, kernel, samples, ridges, labels, truth) -> pd.DataFrame:
+def score(task, pilots, kernel, samples, ridges, truth) -> pd.DataFrame:
     """One row for each pilot, ridge and sample size, with errors and half-widths in percent."""
     tables = []
     for x, y in pilots:
         outlook = sdrm.forecast(x, y, kernel=kernel).predict(samples, ridges[:, None])
-        gram = x if kernel == "precomputed" else np.asarray(kernel(x, x))
+        gram = np.asarray(kernel(x, x))
         guesses = [outlook.test_error, *baselines(gram, y, samples, ridges)]
         columns = {
-            "ridge": np.array([f"{label:g}" for label in labels])[:, None],
+            "ridge": np.array([f"{label:g}" for label in RIDGES])[:, None],
             "ratio": samples / len(y),
             **{name: 100 * abs(g / truth - 1) for name, g in zip(METHODS, guesses, strict=True)},
             "covered": 100.0 * ((outlook.low <= truth) & (truth <= outlook.high)),
@@ -116,7 +114,7 @@ def fashion(options):
             used = np.concatenate([rows[:16_000], np.arange(50_000, 60_000)])
             truth = measure(x[used].astype(float) / unit, y[used], kernel, FASHION_SAMPLES, RIDGES)
         pilots = blocks(x[rows[:20_000]] / unit, y[rows], 2000, 10)
-        yield score(name, pilots, kernel, FASHION_SAMPLES, RIDGES, RIDGES, truth)
+        yield score(name, pilots, kernel, FASHION_SAMPLES, RIDGES, truth)
 
 
 def held_out(options):
@@ -127,30 +125,7 @@ def held_out(options):
         saved = options.data / f"{name}.npy"
         if options.measure or not saved.exists():
             np.save(saved, measure(x, y, kernel, samples, ridges))
-        yield score(name, blocks(x, y, 1000, 8), kernel, samples, ridges, RIDGES, np.load(saved))
-
-
-def gaussian(_):
-    """Power laws of infinite dimension, and a rank between the pilot and the target."""
-    samples, ridges = np.array([1000, 2000, 4000, 8000]), np.array([1e-12, 1e-4])
-    cases = [(1.3, 0.3, None, 0), (2, 0.4, None, 0), (1.5, 0.5, None, 0.05), (1.1, 0.3, 3000, 0.05)]
-    modes = np.arange(1.0, 6001)
-    for capacity, source, dim, noise in cases:
-        task = sdrm.Task.power_law(capacity, source, dim, noise)
-        exponents = np.array([capacity, 1 + 2 * capacity * source])
-        eigenvalues, power = modes[:dim] ** -exponents[:, None]
-        # Modes far beyond the pilot act on it as a ridge and as noise.
-        trace, unlearned = (0, 0) if dim else scipy.special.zeta(exponents, modes[-1] + 1)
-        rng, pilots = np.random.default_rng(0), []
-        for _ in range(8):
-            z = rng.standard_normal((1000, len(power)))
-            y = z @ power**0.5 + (noise + unlearned) ** 0.5 * rng.standard_normal(1000)
-            x = z * eigenvalues**0.5
-            pilots.append((x if dim else x @ x.T + trace * np.eye(1000), y[:, None]))
-        truth = np.asarray(sdrm.predict(task, samples, ridges[:, None]).test_error)
-        name = f"capacity {capacity}, source {source}, dim {dim or 'inf'}, noise {noise}"
-        kernel = sdrm.kernels.Linear() if dim else "precomputed"
-        yield score(name, pilots, kernel, samples, ridges, ridges, truth)
+        yield score(name, blocks(x, y, 1000, 5), kernel, samples, ridges, np.load(saved))
 
 
 def report(scores: pd.DataFrame) -> None:
@@ -170,13 +145,11 @@ def report(scores: pd.DataFrame) -> None:
 
 
 if __name__ == "__main__":
-    suites = {"fashion": fashion, "held-out": held_out, "gaussian": gaussian}
+    suites = {"fashion": fashion, "held-out": held_out}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("suite", choices=suites)
-    parser.add_argument("--data", type=Path, metavar="DIR")
+    parser.add_argument("--data", type=Path, metavar="DIR", required=True)
     parser.add_argument("--wordnet", type=Path, metavar="DIR", default="/usr/share/wordnet")
     parser.add_argument("--measure", action="store_true", help="fit the true curves anew")
     arguments = parser.parse_args()
-    if arguments.data is None and arguments.suite != "gaussian":
-        parser.error(f"{arguments.suite} needs --data DIR")
     report(pd.concat(suites[arguments.suite](arguments)))

@@ -39,7 +39,5 @@ if __name__ == "__main__":
 
     cold, warmed, fitted = once(forecast), warm(forecast, repeats=3), once(lambda: fit(x, y))
     print(machine())
-    print(
-        f"forecast from {PILOT:,} rows with the best ridge: {warmed:.2f} s (first call {cold:.1f} s)"
-    )
+    print(f"forecast from {PILOT:,} rows, best ridge: {warmed:.2f} s (first call {cold:.1f} s)")
     print(f"one RBF fit to {TARGET:,} rows: {fitted:.1f} s, or {fitted / warmed:.1f} times as long")

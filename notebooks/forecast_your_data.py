@@ -18,7 +18,7 @@ x, y = sdrm.load_digits()
 rows = np.random.default_rng(0).permutation(len(x))[:400]
 
 forecast = sdrm.forecast(x[rows], y[rows], kernel="rbf")
-forecast
+print(forecast)
 
 # %% [markdown]
 # ## The learning curve

@@ -1,6 +1,6 @@
 """What `sdrm forecast` says and draws."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -125,7 +125,8 @@ def _notes(answers: Answers) -> list[str]:
     data, options = answers.data, answers.options
     notes = [*answers.table.notes, *answers.forecast.notes]
     ranges = np.ptp(data.x, axis=0)
-    if not options.standardize and ranges.max() > _UNLIKE_SCALES * np.median(ranges[ranges > 0]):
+    typical = np.median(ranges[ranges > 0]) if ranges.any() else 0
+    if not options.standardize and ranges.max() > _UNLIKE_SCALES * typical:
         notes.append("The inputs have very unlike scales: --standardize may lower the error.")
     off_centre = np.sum(data.y.mean(axis=0) ** 2) > _constant_error(answers)
     if off_centre and not options.intercept and not data.classes:
@@ -140,13 +141,13 @@ def _constant_error(answers: Answers) -> float:
     return answers.data.y.var(axis=0).sum()
 
 
-def _rounded(value) -> float:
+def _rounded(value: Any) -> float:
     return float(f"{value:.3g}")
 
 
-def _shown(value) -> str:
+def _shown(value: Any) -> str:
     return number(_rounded(value))
 
 
-def _rows(value) -> str:
+def _rows(value: Any) -> str:
     return f"{float(f'{value:.2g}'):,.0f}"

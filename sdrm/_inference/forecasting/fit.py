@@ -124,7 +124,7 @@ def _require_variation(data: Dataset, path: RidgePath) -> None:
 
 def _most_modes(data: Dataset, path: RidgePath, distinct: int, rank: int | None) -> float | None:
     """The population's rank, with the intercept's mode, or None if nothing tells it."""
-    seen, dim = np.count_nonzero(path.eigenvalues), data.x[0].size
+    seen, dim = int(np.count_nonzero(path.eigenvalues)), data.x[0].size
     if rank is not None and rank < seen:
         raise ValueError(f"rank must be at least the pilot's own, which is {seen:,}, got {rank:,}")
     if rank is None:

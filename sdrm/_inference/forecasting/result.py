@@ -140,10 +140,10 @@ class Forecast(eqx.Module):
         samples = as_float("samples", samples, POSITIVE)
         ridge, width = _options(ridge, width)
         shape = _shape(samples=samples, ridge=ridge, width=width)
-        surface, samples, ridge, width = _spread(shape, self._surface, samples, ridge, width)
-        ridge = best_ridge(surface, samples, width) if ridge is None else ridge
-        error, low, high, concerns = evaluate(surface, samples, ridge, width)
-        return Outlook(concerns, samples, ridge, width, error, low, high)
+        surface, sizes, ridges, widths = _spread(shape, self._surface, samples, ridge, width)
+        ridges = best_ridge(surface, sizes, widths) if ridges is None else ridges
+        error, low, high, concerns = evaluate(surface, sizes, ridges, widths)
+        return Outlook(concerns, sizes, ridges, widths, error, low, high)
 
     def samples_needed(
         self, test_error: ArrayLike, ridge: ArrayLike | None = None, width: ArrayLike | None = None

@@ -29,7 +29,7 @@ class Curve(NamedTuple):
     """n and α at descending κ."""
 
     kappa: Float[np.ndarray, " points"]
-    count: Float[np.ndarray, " points"]
+    modes: Float[np.ndarray, " points"]
     capacity: Float[np.ndarray, " points"]
 
 
@@ -93,8 +93,8 @@ def _trusted(pilot: Pilot) -> Curve:
 
 def _window(head: Curve) -> tuple[np.ndarray, np.ndarray]:
     """n and α at the end of the curve, evenly spaced in log n."""
-    count = np.geomspace(head.count[-1] / np.exp(_WINDOW), head.count[-1], 16)
-    return count, np.interp(np.log(count), np.log(head.count), head.capacity)
+    count = np.geomspace(head.modes[-1] / np.exp(_WINDOW), head.modes[-1], 16)
+    return count, np.interp(np.log(count), np.log(head.modes), head.capacity)
 
 
 def _apparent_rank(head: Curve) -> float:

@@ -50,7 +50,9 @@ class Surface(NamedTuple):
         power, multiplicities = self.power[member], self.multiplicities[member]
         return Task.from_spectrum(self.eigenvalues, power, multiplicities, self.noise[member])
 
-    def solve(self, member: int | Array, samples: Array, ridge: Array, width: Array | None):
+    def solve(
+        self, member: int | Array, samples: Array, ridge: Array, width: Array | None
+    ) -> Prediction:
         features = () if width is None else (GaussianLayer(width),)
         return predict(self.task(member), samples, ridge, features, method="direct")
 
@@ -77,7 +79,7 @@ def evaluate(
     # With much ridge, or a finite rank, any number of samples learns only modes that were measured.
     flags = {
         Concern.FAR: theory.dof1 > FAR * surface.pilot_samples,
-        Concern.WIDE: down + up > float(np.log(WIDE)),
+        Concern.WIDE: ~(down + up <= float(np.log(WIDE))),  # Negated to catch NaN too.
         Concern.PEAK: theory.gamma1 > PEAK,
         Concern.UNRESOLVED: theory.kappa < surface.least_kappa,
     }

@@ -62,7 +62,7 @@ def estimate_targets(pilot: Pilot, spectra: Spectra) -> Targets:
     unlearned = np.interp(-np.log(spectra.eigenvalues), -np.log(kappa[inside]), head)
     unlearned += np.interp(at_edge, _GRID, curves[0]) - median[-1]
     # Power below the last mode would only fit the pilot's noise.
-    modes = np.count_nonzero(np.cumsum(spectra.multiplicities[0, ::-1]) > 0.1)
+    modes = int(np.sum(np.cumsum(spectra.multiplicities[0, ::-1]) > 0.1))
     design = np.column_stack([(1 - learned[:, :modes]) ** 2, np.ones(len(learned))])
     fits = np.stack(
         [
