@@ -113,7 +113,7 @@ def test_a_bad_first_row_is_not_taken_for_a_header(table):
 @pytest.mark.parametrize("cell", ["#DIV/0!", "about 1.5", "n/a"])
 def test_a_bad_first_value_of_a_lone_column_is_not_skipped(table, cell):
     with pytest.raises(ValueError, match="row 2, column 'size'"):
-        table(f"size\n{cell}\n2\n").numbers("size")
+        table(f"size\n{cell}\n2\n3\n4\n").numbers("size")
 
 
 def test_numbered_columns_are_a_header(table):
