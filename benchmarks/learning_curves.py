@@ -66,9 +66,8 @@ def main() -> None:
 
     x, arrays = jnp.linspace(1, 2, POINTS), len(jax.tree.leaves(got)) - 1
     elementwise = jax.jit(lambda x: [jnp.exp(x / i) + jnp.log(x + i) for i in range(1, arrays + 1)])
-    print(
-        f"  {white / warm(lambda: elementwise(x)):.2f} times an elementwise kernel of {arrays} arrays"
-    )
+    ratio = white / warm(lambda: elementwise(x))
+    print(f"  {ratio:.2f} times an elementwise kernel that writes the same {arrays} arrays")
 
     large = sdrm.Task.from_spectrum(*modes(10**6), noise=NOISE)
     flat = [jnp.asarray(axis.ravel()) for axis in np.broadcast_arrays(SAMPLES, WIDTHS, RIDGES)]
@@ -98,9 +97,10 @@ def main() -> None:
     steps = np.diag(1e-5 * parameters)
     differences = [(value(parameters + h) - value(parameters - h)) / (2 * h.sum()) for h in steps]
     seconds = warm(lambda: gradient(parameters), 5)
+    forward, alone = warm(lambda: predict_law(parameters), 5), warm(lambda: value(parameters), 5)
     print(
-        f"gradient in capacity, source and noise: {seconds / warm(lambda: predict_law(parameters), 5):.2f} "
-        f"times the forward sweep ({seconds / warm(lambda: value(parameters), 5):.2f} times the loss alone), "
+        f"gradient in capacity, source and noise: {seconds / forward:.2f} times the forward sweep "
+        f"({seconds / alone:.2f} times the loss alone), "
         f"{gradient.memory_analysis().temp_size_in_bytes / 1e9:.2f} GB, "
         f"within {np.max(abs(gradient(parameters) / np.array(differences) - 1)):.0e} of differences"
     )
@@ -116,8 +116,8 @@ def main() -> None:
 
     ours = warm(curve, 101)
     print(
-        f"100 points, 10⁴ eigenvalues: {ours * 1e3:.2f} ms, {warm(looped) / ours:.1f} times as fast "
-        f"as a NumPy Newton loop, and within {disagreement(curve(), looped()):.0e} of it"
+        f"100 points, 10⁴ eigenvalues: {ours * 1e3:.2f} ms, {warm(looped) / ours:.1f} times as "
+        f"fast as a NumPy Newton loop, and within {disagreement(curve(), looped()):.0e} of it"
     )
 
 

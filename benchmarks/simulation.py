@@ -52,8 +52,8 @@ def main() -> None:
         np.mean(abs(errors / theory - 1)) for errors in (simulate().mean.excess_error, theirs[0])
     ]
     print(
-        f"{TRIALS} trials at {len(RIDGES)} ridges: {ours:.2f} s, {seconds / ours:.1f} times as fast as "
-        f"scikit-learn's Ridge; they are {gaps[0]:.1%} and {gaps[1]:.1%} from theory"
+        f"{TRIALS} trials at {len(RIDGES)} ridges: {ours:.2f} s, {seconds / ours:.1f} times as "
+        f"fast as scikit-learn's Ridge; they are {gaps[0]:.1%} and {gaps[1]:.1%} from theory"
     )
     shapes = (SAMPLES, DIM), (DIM, WIDTH), (SAMPLES, 2 * len(RIDGES))
     matrices = [jnp.asarray(rng.normal(size=shape)) for shape in shapes]

@@ -8,7 +8,7 @@ NEARLY_ZERO = mp.mpf(10) ** -50
 
 
 def gaussian(width, variance=None, spectrum=None, noise=0):
-    """A stage as a map (κ, n) → (κ', n'), or None past its pole. `spectrum` lists (value, share)."""
+    """A map (κ, n) → (κ', n'), or None past its pole. `spectrum` lists (value, share)."""
     width, noise = mp.mpf(width), mp.mpf(noise)
     variance = 1 / width if variance is None else mp.mpf(variance)
 

@@ -28,7 +28,7 @@ from sdrm._numerics.sums import DirectSums
 
 
 class DrawnLayer(NamedTuple):
-    """One draw of a layer: h ↦ activation(h @ matrix) plus independent noise of variance `noise`."""
+    """One draw of a layer: h ↦ activation(h @ matrix), plus fresh noise of variance `noise`."""
 
     matrix: Float[Array, "dim width"]
     noise: Array | None = None
@@ -90,7 +90,7 @@ class GaussianLayer(AbstractLayer):
 
     @property
     def _cut(self) -> bool:
-        return isinstance(self.spectrum, PowerLawSpectrum) and self.spectrum.size is None
+        return self.spectrum is not None and self.spectrum._infinite
 
     @property
     def _width_rule(self) -> Rule:

@@ -27,7 +27,7 @@ _MESSAGES = {
     Status.OK: "solved",
     Status.INVALID_INPUT: "an argument is out of its range; call outside jit and vmap to see which",
     Status.NOT_CONVERGED: "the solve failed; kappa may be beyond the dtype, so try float64",
-    Status.OUT_OF_RANGE: 'kappa is too far below the top eigenvalue to tabulate; pass method="direct"',
+    Status.OUT_OF_RANGE: 'kappa is below the range of the tables; pass method="direct"',
 }
 
 

@@ -26,21 +26,18 @@ from sdrm._numerics.arguments import (
     screen,
 )
 from sdrm._numerics.arithmetic import divide, shares
-from sdrm._numerics.chunks import map_points
 from sdrm._numerics.modes import AbstractModes, ListedModes, Moments, PowerLawModes
-from sdrm._numerics.sums import DirectSums
+from sdrm._numerics.sums import DirectSums, moments_over_grid
 
 AT_LEAST_ONE = Rule("at least 1 and finite", lambda x: (x >= 1) & (x < np.inf))
 MOST_LISTED = 10**8
 LARGEST_MATRIX = 20_000
-# Elements in one intermediate array of a direct sum.
-DIRECT_BUDGET = 2**18
 
 
 class Spectrum(eqx.Module):
     r"""The eigenvalues $\eta_k$ of a covariance, with multiplicities $m_k$.
 
-    Build one with a static method. All but the methods that list a power law's modes are traceable.
+    Build one with a static method. All is traceable, except listing the modes of a power law.
 
     As a layer's weights, a sample correlation or an ensemble's spectrum, a finite spectrum is a
     distribution: its multiplicities are rescaled to the size in use. An infinite power law is cut
@@ -88,7 +85,7 @@ class Spectrum(eqx.Module):
 
     @staticmethod
     def from_autocorrelation(autocorrelation: Any) -> "Spectrum":
-        r"""The spectrum of $K_{st} = c_{|s-t|}$, given $c$ at lags 0, 1, 2, ... (at most 20,000)."""
+        r"""The spectrum of $K_{st} = c_{|s-t|}$, from $c$ at up to 20,000 lags 0, 1, 2, ..."""
         values = as_float("autocorrelation", autocorrelation, FINITE)
         if values.ndim != 1 or not 0 < len(values) <= LARGEST_MATRIX:
             raise ValueError(
@@ -171,6 +168,10 @@ class Spectrum(eqx.Module):
     def df2(self, kappa: Any) -> Array:
         """`dof2` divided by the dimension, as in the paper."""
         return self.dof2(kappa) / self.dim
+
+    @property
+    def _infinite(self) -> bool:
+        return isinstance(self, PowerLawSpectrum) and self.size is None
 
     def _moments(self, kappa: Any) -> Moments:
         kappa = as_float("kappa", kappa, NON_NEGATIVE_OR_INFINITE)
@@ -346,22 +347,12 @@ def as_spectrum(name: str, value: Any) -> "Spectrum | None":
     return value
 
 
-def moments_at(modes: AbstractModes, kappa: Array, spectrum: Spectrum) -> tuple[Moments, Array]:
-    """The lifted sums of the modes over a grid of κ from 0 to ∞, with the lift; see `modes`."""
-    floor, top = spectrum._range()
-    finfo = jnp.finfo(kappa.dtype)
-    kappa = jnp.where(jnp.isinf(kappa), top / finfo.eps**2, kappa)
-    kappa = jnp.where(kappa + floor == 0, top * finfo.tiny / finfo.eps, kappa)
-    evaluate = jax.checkpoint(lambda kappa: modes.moments(kappa, floor))
-    return map_points(evaluate, kappa, -(-DIRECT_BUDGET // modes.cost)), shares(kappa, floor)[0]
-
-
 @jax.jit
 def _spectrum_moments(spectrum: Spectrum, kappa: Array) -> Moments:
     """The plain sums, with zero eigenvalues counted as never learned."""
     spectrum, fault = spectrum._screened()
     kappa, kappa_fault = screen(kappa, NON_NEGATIVE_OR_INFINITE)
-    sums, lift = moments_at(spectrum._modes(), kappa, spectrum)
+    sums, lift = moments_over_grid(spectrum._modes(), kappa, *spectrum._range())
     infinite = jnp.isinf(spectrum.dim)
     null = jnp.where(infinite, jnp.inf, spectrum.dim - jnp.where(infinite, 0, spectrum.rank))
     first, second = (

@@ -62,7 +62,7 @@ class Sphere(eqx.Module):
             self.kernel = resolve_kernel(kernel, as_float("points", [[1, 0], [0, 1]]))
 
     def modes(self, degrees: int | None) -> tuple[Array, Array, Array]:
-        """The eigenvalue, target power and multiplicity of each degree, and last of all the rest."""
+        """The eigenvalue, target power and multiplicity of each degree, then of the rest."""
         dtype = common_dtype(self)
         eps = float(jnp.finfo(dtype).eps)
         most = _DEGREES if degrees is None else as_count("degrees", degrees)

@@ -1,6 +1,6 @@
 """Tasks: a spectrum, the target's power in each eigenspace, and label noise."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,14 +9,23 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from sdrm._model import population
+from sdrm._model.leading_modes import drawn_dim, leading_modes
 from sdrm._model.spectrum import (
-    ListedSpectrum,
     PowerLawSpectrum,
     Spectrum,
-    moments_at,
     per_eigenvalue,
 )
 from sdrm._model.sphere import Sphere
+from sdrm._model.target import (
+    FINITE_TRACE,
+    PowerLawTarget,
+    Sums,
+    Target,
+    all_sums,
+    screened,
+    total_power,
+    weighted_modes,
+)
 from sdrm._numerics.arguments import (
     FINITE,
     NON_NEGATIVE,
@@ -31,41 +40,13 @@ from sdrm._numerics.arguments import (
     require,
     screen,
 )
-from sdrm._numerics.arithmetic import divide_or, matmul
-from sdrm._numerics.modes import AbstractModes, ListedModes
-from sdrm._numerics.samplers import Sampler, entry_sampler
-from sdrm._numerics.sums import DirectSums
+from sdrm._numerics.arithmetic import matmul
+from sdrm._numerics.modes import AbstractModes
+from sdrm._numerics.samplers import Sampler, entry_sampler, gaussian
 
-_FINITE_TRACE = Rule("above 1 for a finite trace, or else give a finite dim", lambda x: x > 1)
 _FINITE_POWER = Rule("positive for a finite target, or else give a finite dim", lambda x: x > 0)
 _MOST_SAMPLED = 2**30
-
-
-class PowerLawTarget(eqx.Module):
-    r"""Target power $p_k = \text{signal} \cdot k^{-(1 + 2 \alpha r)}$, with $r$ the source."""
-
-    source: Array
-    signal: Array
-
-
-class Sums(NamedTuple):
-    r"""The sums through which the theory reads a task, each a sum of positive terms.
-
-    Attributes:
-        dof1: $n = \sum m \eta / (\eta + \kappa)$, the number of modes learned.
-        dof2: $n_2 = \sum m \eta^2 / (\eta + \kappa)^2$.
-        partly_learned: $n - n_2 = \sum m \eta \kappa / (\eta + \kappa)^2$.
-        unlearned: $D - n = \sum m \kappa / (\eta + \kappa)$.
-        bias: $\sum p \kappa^2 / (\eta + \kappa)^2$.
-        partly_learned_power: $\sum p \eta \kappa / (\eta + \kappa)^2$.
-    """
-
-    dof1: Array
-    dof2: Array
-    partly_learned: Array
-    unlearned: Array
-    bias: Array
-    partly_learned_power: Array
+_SAMPLED_MODES = 8192
 
 
 class Task(eqx.Module):
@@ -82,7 +63,7 @@ class Task(eqx.Module):
     """
 
     spectrum: Spectrum
-    target_power: Float[Array, " modes"] | PowerLawTarget
+    target_power: Target
     noise: Array
 
     def __init__(self, spectrum: Spectrum, target_power: Any, noise: Any = 0.0):
@@ -91,18 +72,15 @@ class Task(eqx.Module):
                 f"spectrum must be a Spectrum, got {type(spectrum).__name__}; "
                 "for eigenvalues, use Task.from_spectrum"
             )
-        if isinstance(spectrum, PowerLawSpectrum):
-            if spectrum.size is None:
-                require("capacity (the spectrum's exponent)", spectrum.exponent, _FINITE_TRACE)
-            if not isinstance(target_power, PowerLawTarget):
-                modes = max(
-                    np.size(target_power) if not is_traced(target_power) else len(target_power), 1
-                )
-                if not is_traced(spectrum.size) and spectrum.size is not None:
-                    modes = min(modes, int(np.ceil(spectrum.size)))
-                target_power = per_eigenvalue("target_power", target_power, modes)
-        else:
+        if not isinstance(spectrum, PowerLawSpectrum):
             target_power = per_eigenvalue("target_power", target_power, len(spectrum.eigenvalues))
+        elif not isinstance(target_power, PowerLawTarget):
+            modes = max(as_float("target_power", target_power).size, 1)
+            if spectrum.size is not None and not is_traced(spectrum.size):
+                modes = min(modes, int(np.ceil(np.asarray(spectrum.size))))
+            target_power = per_eigenvalue("target_power", target_power, modes)
+        if isinstance(spectrum, PowerLawSpectrum) and spectrum._infinite:
+            require("capacity (the spectrum's exponent)", spectrum.exponent, FINITE_TRACE)
         self.spectrum = spectrum
         self.target_power = target_power
         self.noise = as_float("noise", noise, NON_NEGATIVE)
@@ -141,7 +119,7 @@ class Task(eqx.Module):
             as_scalar("source", source, FINITE), as_scalar("signal", signal, NON_NEGATIVE)
         )
         task = Task(spectrum, target, noise)
-        if task._infinite:
+        if spectrum._infinite:
             require("source", target.source, _FINITE_POWER)
         return task
 
@@ -237,14 +215,11 @@ class Task(eqx.Module):
     @property
     def total_power(self) -> Array:
         r"""$\sum p$, the excess error of predicting zero."""
-        if isinstance(self.target_power, PowerLawTarget):
-            return self._power_law_modes(self.target_power).total()
-        return jnp.sum(self.target_power)
+        return total_power(self.spectrum, self.target_power)
 
     def sums(self, kappa: Any) -> Sums:
         """The task's unnormalized sums at each renormalized ridge `kappa`."""
-        kappa = as_float("kappa", kappa, NON_NEGATIVE)
-        return _sums(*cast((self, kappa), common_dtype(self, kappa)))
+        return self._all_sums(kappa)[0]
 
     def df1(self, kappa: Any) -> Array:
         r"""$\operatorname{tr}[\Sigma (\Sigma + \kappa)^{-1}] / D$, as in the paper."""
@@ -256,11 +231,11 @@ class Task(eqx.Module):
 
     def tf1(self, kappa: Any) -> Array:
         r"""The paper's $\mathrm{tf}_1 = \sum p / (\eta + \kappa)$."""
-        return _teacher_sums(self, as_float("kappa", kappa, NON_NEGATIVE))[0]
+        return self._all_sums(kappa)[1]
 
     def tf2(self, kappa: Any) -> Array:
         r"""The paper's $\mathrm{tf}_2 = \sum p \eta / (\eta + \kappa)^2$."""
-        return _teacher_sums(self, as_float("kappa", kappa, NON_NEGATIVE))[1]
+        return self._all_sums(kappa)[2]
 
     def learnability(self, kappa: Any) -> Float[Array, "... modes"]:
         r"""$\eta / (\eta + \kappa)$ for each of the spectrum's eigenvalues, along a last axis."""
@@ -281,16 +256,16 @@ class Task(eqx.Module):
         Args:
             key: A JAX random key.
             samples: The number of rows.
-            dim: For a power law, how many leading modes become columns; the target's power in the
-                rest joins the noise. By default all, or for an infinite task 4,096 or four times
-                `samples`, whichever is more: give it to make two sizes comparable.
+            dim: For a power law, how many leading modes become columns: by default all, or 8,192
+                of an infinite one. The rest's trace is spread evenly over the columns, and its
+                power joins the noise, which is faithful while `dim` is well above `samples`.
             entries: `"gaussian"`, `"rademacher"`, `"uniform"`, `"laplace"`, or a function of
                 `(key, shape, dtype)` with mean 0 and variance 1.
         """
         samples = as_count("samples", samples)
-        if dim is None and self._infinite:
-            dim = max(4096, 4 * samples)
-        dim = self._sampled_dim(dim)
+        dim = drawn_dim(
+            self.spectrum, _SAMPLED_MODES if dim is None and self.spectrum._infinite else dim
+        )
         if samples * dim > _MOST_SAMPLED:
             raise ValueError(
                 f"{samples:,} samples of dimension {dim:,} exceed the limit of "
@@ -299,91 +274,22 @@ class Task(eqx.Module):
         if self.noise.ndim:
             raise ValueError(f"noise must be one number to sample, got shape {self.noise.shape}")
         dtype = common_dtype(self)
-        head = cast(self, dtype)._leading(dim)
+        head = leading_modes(*cast((self.spectrum, self.target_power), dtype), dim)
         input_key, noise_key = jax.random.split(key)
         white = entry_sampler(entries)(input_key, (samples, dim), dtype)
-        noise = jnp.sqrt(self.noise + head.hidden_power) * jax.random.normal(
-            noise_key, (samples,), dtype
-        )
-        return white * jnp.sqrt(head.eigenvalues), matmul(white, jnp.sqrt(head.power)) + noise
+        noise = jnp.sqrt(self.noise + head.hidden_power) * gaussian(noise_key, (samples,), dtype)
+        x = white * jnp.sqrt(head.eigenvalues + head.hidden_trace / dim)
+        return x, matmul(white, jnp.sqrt(head.power)) + noise
 
-    @property
-    def _infinite(self) -> bool:
-        return isinstance(self.spectrum, PowerLawSpectrum) and self.spectrum.size is None
-
-    def _sampled_dim(self, dim: int | None) -> int:
-        """How many modes a draw holds, given how many of a power law's were asked for."""
-        spectrum = self.spectrum
-        if isinstance(spectrum, ListedSpectrum):
-            if dim is not None:
-                raise ValueError("dim cuts a power law; listed eigenvalues are sampled whole")
-            if spectrum.counts is None:
-                return len(spectrum.values)
-            whole = Rule("whole numbers to be sampled", lambda x: x % 1 == 0)
-            require("multiplicities", spectrum.counts, whole)
-            counts = spectrum.counts
-            total = counts if is_traced(counts) else np.sum(counts.tolist())
-            return as_count("the sum of the multiplicities", total)
-        assert isinstance(spectrum, PowerLawSpectrum)
-        if dim is None:
-            return as_count("dim", spectrum.size)
-        if spectrum.size is None or is_traced(spectrum.size):
-            return as_count("dim", dim)
-        return min(as_count("dim", dim), as_count("dim", spectrum.size))
-
-    def _leading(self, dim: int) -> "LeadingModes":
-        spectrum, target = self.spectrum, self.target_power
-        if isinstance(spectrum, ListedSpectrum):
-            assert not isinstance(target, PowerLawTarget)
-            counts = spectrum.multiplicities
-            index = jnp.repeat(jnp.arange(len(counts)), counts.astype(int), total_repeat_length=dim)
-            hidden = jnp.sum(jnp.where(counts == 0, target, 0))
-            power = divide_or(target, counts, 0.0)[index]
-            return LeadingModes(spectrum.values[index], power, jnp.zeros_like(hidden), hidden)
-        assert isinstance(spectrum, PowerLawSpectrum)
-        values = spectrum._leading(dim)
-        if isinstance(target, PowerLawTarget):
-            modes = self._power_law_modes(target)
-            power = modes.weight * jnp.arange(1, dim + 1, dtype=values.dtype) ** -modes.decay
-        else:
-            power = jnp.pad(target[:dim], (0, max(dim - len(target), 0)))
-        rest = (spectrum.trace - jnp.sum(values), self.total_power - jnp.sum(power))
-        cut = spectrum.dim > dim
-        return LeadingModes(values, power, *(jnp.where(cut & (x > 0), x, 0) for x in rest))
-
-    def _power_law_modes(self, target: PowerLawTarget) -> Any:
-        spectrum = self.spectrum
-        assert isinstance(spectrum, PowerLawSpectrum)
-        return spectrum._modes(1 + 2 * spectrum.exponent * target.source, target.signal)
+    def _all_sums(self, kappa: Any) -> tuple[Sums, Array, Array]:
+        return all_sums(self.spectrum, self.target_power, as_float("kappa", kappa, NON_NEGATIVE))
 
     def _power(self) -> tuple[AbstractModes, Array]:
-        """The positive eigenvalues weighted by target power, and the power on zero eigenvalues."""
-        spectrum, target = self.spectrum, self.target_power
-        if isinstance(target, PowerLawTarget):
-            return self._power_law_modes(target), jnp.zeros_like(target.signal)
-        if isinstance(spectrum, PowerLawSpectrum):
-            return ListedModes(spectrum._leading(len(target)), target), jnp.zeros_like(target[0])
-        assert isinstance(spectrum, ListedSpectrum)
-        return spectrum._modes(target), jnp.sum(jnp.where(spectrum.values > 0, 0, target))
-
-    def _direct(self) -> DirectSums:
-        return self.spectrum._direct(self._power()[0])
+        return weighted_modes(self.spectrum, self.target_power)
 
     def _screened(self) -> tuple["Task", Array]:
         """A valid task to compute with, and this one's fault, which broadcasts with the noise."""
-        spectrum, fault = self.spectrum._screened()
-        target = self.target_power
-        if self._infinite:
-            assert isinstance(spectrum, PowerLawSpectrum)
-            exponent, trace_fault = screen(spectrum.exponent, _FINITE_TRACE, 2.0)
-            spectrum, fault = PowerLawSpectrum(exponent, spectrum.scale, None), fault + trace_fault
-        if isinstance(target, PowerLawTarget):
-            source, source_fault = screen(target.source, POSITIVE if self._infinite else FINITE)
-            signal, signal_fault = screen(target.signal, NON_NEGATIVE)
-            target, fault = PowerLawTarget(source, signal), fault + source_fault + signal_fault
-        else:
-            target, power_faults = screen(target, NON_NEGATIVE)
-            fault = fault + jnp.sum(power_faults)
+        spectrum, target, fault = screened(self.spectrum, self.target_power)
         noise, noise_fault = screen(self.noise, NON_NEGATIVE)
         fields = (spectrum, target, noise)
         task = eqx.tree_at(lambda t: (t.spectrum, t.target_power, t.noise), self, fields)
@@ -408,44 +314,3 @@ class SphereTask(Task):
     def __init__(self, spectrum: Spectrum, target_power: Any, noise: Any, sphere: Sphere):
         super().__init__(spectrum, target_power, noise)
         self.sphere = sphere
-
-
-class LeadingModes(NamedTuple):
-    """A task's modes one by one, and the trace and target power of those left out."""
-
-    eigenvalues: Float[Array, " dim"]
-    power: Float[Array, " dim"]
-    hidden_trace: Array
-    hidden_power: Array
-
-
-@jax.jit
-def _sums(task: Task, kappa: Array) -> Sums:
-    counts = task.spectrum._moments(kappa)
-    task, fault = eqx.tree_at(lambda t: t.noise, task, jnp.zeros((), kappa.dtype))._screened()
-    fault = fault + screen(kappa, NON_NEGATIVE)[1]
-    modes, unlearnable = task._power()
-    power, lift = moments_at(modes, kappa, task.spectrum)
-    lift = jnp.where(task._infinite, kappa > 0, lift)
-    sums = (
-        counts.a,
-        counts.aa,
-        counts.ab,
-        counts.b,
-        power.bb * lift**2 + unlearnable,
-        power.ab * lift,
-    )
-    return Sums(*(value + fault for value in sums))
-
-
-@jax.jit
-def _teacher_sums(task: Task, kappa: Array) -> tuple[Array, Array]:
-    task, kappa = cast((task, kappa), common_dtype(task, kappa))
-    modes, unlearnable = task._power()
-    power, _ = moments_at(modes, kappa, task.spectrum)
-    unit = kappa + task.spectrum._range()[0]
-    lost = jnp.where(unlearnable > 0, divide_or(unlearnable, kappa, jnp.inf), 0)
-    fault = screen(kappa, NON_NEGATIVE)[1]
-    return divide_or(power.b, unit, jnp.nan) + lost + fault, divide_or(
-        power.ab, unit, jnp.nan
-    ) + fault

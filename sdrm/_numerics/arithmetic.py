@@ -42,6 +42,19 @@ def _shares_jvp(
     return (first, second), (change, -change)
 
 
+@jax.custom_jvp
+def stored(x: Array) -> Array:
+    """x, computed once.
+
+    On a CPU, XLA repeats cheap operations inside every loop that uses their result, and one table
+    look-up in a loop stops all of it from being vectorized. It never repeats a division.
+    """
+    return x / jnp.where(jnp.isnan(x), x, 1)
+
+
+stored.defjvp(lambda primals, tangents: (stored(primals[0]), tangents[0]))
+
+
 def rough_log(x: Array) -> Array:
     """log x to float32's precision and range, for steering: on CPUs it is three times as fast."""
     return jnp.log(jnp.clip(x, 1e-37, 1e37).astype(jnp.float32)).astype(x.dtype)

@@ -49,6 +49,9 @@ class ListedModes(AbstractModes):
     def cost(self) -> int:
         return self.values.shape[-1]
 
+    def total(self) -> Array:
+        return jnp.sum(self.weights, -1)
+
     def moments(self, kappa: Array, floor: Array) -> Moments:
         if self.cost <= FEW_MODES:
             # Written out, these fuse with the code around them, which a reduction prevents.
@@ -161,7 +164,7 @@ class PowerLawModes(AbstractModes):
         )
         near = _terms(kappa, floor, values + float(jnp.finfo(values.dtype).tiny), weights)
 
-        # ∫ w mʲ on each side of the window, where m is the lesser of η / (κ + floor) and its inverse.
+        # ∫ w mʲ on each side of the window, where m is η / (κ + floor) or its inverse.
         above = jnp.asarray(_ORDERS_ABOVE)
         orders = jnp.asarray(_SIGNED_ORDERS, kappa.dtype)
         clamped = jnp.where(

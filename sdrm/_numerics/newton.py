@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from sdrm._numerics.arithmetic import rough_log
+from sdrm._numerics.arithmetic import rough_log, stored
 from sdrm._numerics.elementwise_solve import solve_elementwise
 
 Unknowns = tuple[Array, ...]
@@ -23,8 +23,6 @@ _LARGEST_RADIUS = 16.0
 def newton(
     sides: Callable[[Unknowns], Sequence[tuple[Array, Array]]],
     start: Unknowns,
-    *,
-    radius: float = _LARGEST_RADIUS,
 ) -> tuple[Unknowns, Bool[Array, "..."]]:
     """Positive unknowns at which each pair of positive `sides` is equal, and where that succeeded.
 
@@ -47,24 +45,31 @@ def newton(
             for row, (left, right) in enumerate(pairs)
         ]
         residuals = [_log_ratio(right * (1 / left)) for left, right in pairs]
-        step = solve_elementwise(jacobian, residuals)
-        size, misfit = _largest(step), _largest(residuals)
+        # From here on float32 is enough: an error of 1e-7 in a step is mended by the next one, and
+        # is below round-off in the last.
+        step = tuple(_single(x) for x in solve_elementwise(jacobian, residuals))
+        size, misfit = sum(map(abs, step)), _single(sum(map(abs, residuals)))
 
         lost = ~(size < jnp.inf)
         reversed_ = sum(new * old for new, old in zip(step, previous, strict=True)) < 0
         overshot = lost | (reversed_ & (misfit > previous_misfit / 2))
-        reach = jnp.where(overshot, _largest(previous) / 2, jnp.minimum(1.2 * reach, radius))
+        grown = jnp.where(reach < _LARGEST_RADIUS, 1.2 * reach, reach)
+        reach = stored(jnp.where(overshot, _largest(previous) / 2, grown))
         # Where the equations are flat, round-off in the sides hides the root from Newton's step.
-        flat = (misfit < 8 * eps) | ((reach < last_step) & (misfit < 1024 * eps))
+        flat = (misfit < 16 * eps) | ((reach < last_step) & (misfit < 1024 * eps))
         arrived = size < last_step
+        limit = jnp.where(done | (flat & ~arrived), 0, reach)
+        # After overflow, keep retreating along the step that caused it.
         step = tuple(
-            jnp.where(done | (flat & ~arrived), 0, jnp.where(lost, -old / 2, _clip(new, reach)))
+            stored(_clip(jnp.where(lost, old / 2, new), limit))
             for new, old in zip(step, previous, strict=True)
         )
         return (
-            tuple(value * jnp.exp(move) for value, move in zip(unknowns, step, strict=True)),
-            # After overflow, keep retreating along the step that caused it.
-            tuple(jnp.where(lost, -new, new) for new in step),
+            tuple(
+                _moved(x, jnp.where(lost, -move, move))
+                for x, move in zip(unknowns, step, strict=True)
+            ),
+            step,
             jnp.where(lost, previous_misfit, misfit),
             reach,
             done | arrived | flat,
@@ -75,8 +80,8 @@ def newton(
         *_, reach, done, count = state
         return jnp.any(~done & (reach > eps)) & (count < _MOST_STEPS)
 
-    zero = jnp.zeros_like(start[0])
-    initial = (start, (zero,) * len(start), zero + jnp.inf, zero + radius, zero > 0, 0)
+    zero = jnp.zeros_like(start[0], jnp.float32)
+    initial = (start, (zero,) * len(start), zero + jnp.inf, zero + _LARGEST_RADIUS, zero > 0, 0)
     root, *_, done, _ = jax.lax.while_loop(unfinished, iterate, initial)
     return root, done
 
@@ -141,9 +146,21 @@ def _log_ratio(ratio: Array) -> Array:
     )
 
 
+def _single(value: Array) -> Array:
+    # A finite step stays finite, and small enough to be multiplied by another.
+    return stored(jnp.where(abs(value) < jnp.inf, _clip(value, 1e30), jnp.nan).astype(jnp.float32))
+
+
+def _moved(value: Array, step: Array) -> Array:
+    """value × exp(step), with an error that shrinks with the step."""
+    change = step * (1 + step * (1 / 2 + step * (1 / 6 + step / 24)))
+    factor = jnp.exp(step).astype(value.dtype)
+    return value * jnp.where(abs(step) < 1e-2, 1 + change.astype(value.dtype), factor)
+
+
 def _largest(values: Sequence[Array]) -> Array:
-    return functools.reduce(jnp.maximum, map(abs, values))
+    return functools.reduce(lambda a, b: jnp.where(a > b, a, b), map(abs, values))
 
 
-def _clip(value: Array, limit: Array) -> Array:
-    return jax.lax.clamp(-limit, value, limit)
+def _clip(value: Array, limit: Array | float) -> Array:
+    return jnp.where(value > limit, limit, jnp.where(value < -limit, -limit, value))

@@ -9,7 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from sdrm._numerics.arithmetic import divide, shares
+from sdrm._numerics.chunks import map_points
 from sdrm._numerics.modes import AbstractModes, Moments
+
+# Elements in one intermediate array of a direct sum.
+DIRECT_BUDGET = 2**18
 
 
 class LiftedSums(NamedTuple):
@@ -41,7 +45,7 @@ class AbstractSums(eqx.Module):
 
     @abc.abstractmethod
     def _slope(self, kappa: Array, member: Array | None) -> tuple[Array, Array, Array]:
-        """The `unit` and `slack` of `at`, or at κ > 0 of a lift of 1, and the slack's derivative."""
+        """The unit, the slack and its derivative, for a lift of 1 unless κ is 0."""
 
     def steering(self, kappa: Array, member: Array | None = None) -> LiftedSums:
         """A cheaper `at` for Newton's steps: the slack alone, good to its first derivative."""
@@ -97,6 +101,18 @@ class DirectSums(AbstractSums):
 
     def covers(self, kappa: Array, member: Array | None = None) -> Array | bool:
         return True
+
+
+def moments_over_grid(
+    modes: AbstractModes, kappa: Array, floor: Array, top: Array
+) -> tuple[Moments, Array]:
+    """The lifted sums at any number of κ from 0 to ∞, in bounded memory, and the lift."""
+    info, lift = jnp.finfo(kappa.dtype), jnp.where(kappa > 0, jnp.ones_like(kappa), 0)
+    kappa = jnp.where(jnp.isinf(kappa), top / info.eps**2, kappa)
+    kappa = jnp.where(kappa + floor == 0, top * info.tiny / info.eps, kappa)
+    evaluate = jax.checkpoint(lambda kappa: modes.moments(kappa, floor))
+    moments = map_points(evaluate, kappa, -(-DIRECT_BUDGET // modes.cost))
+    return moments, jnp.where(floor > 0, shares(kappa, floor)[0], lift)
 
 
 def combine(counts: Moments, power: Moments, rank: Array) -> tuple[Array, ...]:

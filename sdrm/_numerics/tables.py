@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sdrm._numerics.arithmetic import divide, rough_log
+from sdrm._numerics.arithmetic import divide, rough_log, stored
 from sdrm._numerics.sums import AbstractSums, LiftedSums
 
 CELL_BITS = 4
@@ -51,31 +51,36 @@ class TabulatedSums(AbstractSums):
             _horner(_columns(table, place.row), place.t) for table in self.coefficients
         )
         rise = place.rise
-        # XLA ends a fused loop at a division, so each look-up runs once instead of once per user.
-        one = jnp.where(jnp.isnan(kappa), jax.lax.stop_gradient(kappa), 1)
         return LiftedSums(
             jnp.where(place.below, place.low, kappa),
             place.lift,
-            divide(slack * rise, one),
+            stored(slack) * rise,
             divide(dof2, rise * rise),
             divide(partial, rise),
             divide(spread, rise),
-            divide(bias, one),
+            stored(bias),
         )
 
     def _slope(self, kappa: Array, member: Array | None) -> tuple[Array, Array, Array]:
         place = self._locate(kappa, member)
         piece = _columns(self.coefficients[0], place.row)
-        # As in `at`, each look-up ends in a division.
-        value = _horner(piece, place.t) / jnp.where(jnp.isnan(kappa), kappa, 1)
+        value = stored(_horner(piece, place.t))
         change = _horner([order * c for order, c in enumerate(piece)][1:], place.t) / value
         # Between widely separated eigenvalues the slack is flatter than the table's error, which
         # must not turn its slope negative and send Newton's step the wrong way.
-        inside = jnp.maximum(2 * change, float(jnp.finfo(kappa.dtype).eps)) / place.width
+        inside = jnp.maximum(2 * change, float(jnp.finfo(kappa.dtype).eps))
         outside = 1 + jnp.where(place.below, change, -change) * (place.t + 1)
         unit = jnp.where(kappa > 0, kappa, place.low)
         slack = value * place.rise * jnp.where(kappa > 0, place.lift, 1)
-        return unit, slack, slack * jnp.where(place.below | place.above, outside / unit, inside)
+        return (
+            unit,
+            slack,
+            slack
+            * (
+                jnp.where(place.below | place.above, outside, inside)
+                / jnp.where(place.below | place.above, unit, place.width)
+            ),
+        )
 
     def _locate(self, kappa: Array, member: Array | None) -> _Place:
         low, high = _pick(self.low, member), _pick(self.high, member)
@@ -101,7 +106,8 @@ class TabulatedSums(AbstractSums):
         # Rounding can put a κ just under `high` on the far edge of the last cell.
         along = jnp.where(row > rows - 2, 1, (x - edge) * per_octave * 2**CELL_BITS)
         row = jnp.where(below, 0, jnp.where(above, rows - 1, jnp.clip(row, 1, rows - 2)))
-        t = 2 * jnp.where(below | above, divide(lift, rise), along) - 1
+        t = stored(2 * jnp.where(below | above, divide(lift, rise), along) - 1)
+        row = stored(row.astype(jnp.float32)).astype(jnp.int32)
         row = row if member is None else row + rows * member
         return _Place(row, t, octave * (high / 2**CELL_BITS), below, above, low, lift, rise)
 

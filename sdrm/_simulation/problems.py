@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from sdrm._model.layers import DrawnLayer, GaussianLayer, NonlinearLayer
+from sdrm._model.leading_modes import leading_modes
 from sdrm._model.model import Model, stages_of
 from sdrm._model.task import SphereTask
 from sdrm._numerics.arithmetic import matmul
@@ -72,7 +73,8 @@ def _linear(
     model: Model, sizes: Sizes, entries: Sampler, mixing: Array, test_key: PRNGKeyArray
 ) -> tuple[Fitter, Array]:
     layers, dtype = model.layers[:-1], mixing.dtype
-    head, inputs = model.task._leading(sizes.dim), stages_of(model)[1]
+    head = leading_modes(model.task.spectrum, model.task.target_power, sizes.dim)
+    inputs = stages_of(model)[1]
     spread, teacher = jnp.sqrt(head.eigenvalues), jnp.sqrt(head.power)
     shapes = list(zip((sizes.dim, *sizes.widths), sizes.widths, strict=False))
     nonlinear = any(isinstance(layer, NonlinearLayer) for layer in layers)

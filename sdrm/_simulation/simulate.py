@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from sdrm._model.layers import AbstractLayer, NonlinearLayer, OrthogonalLayer
+from sdrm._model.leading_modes import drawn_dim
 from sdrm._model.model import Model, checked_model, grid_shape, layer_numbers
 from sdrm._model.result import AbstractResult
 from sdrm._model.spectrum import PowerLawSpectrum, Spectrum
@@ -181,7 +182,7 @@ def _sizes(model: Model, dim: int | None, test_samples: int) -> Sizes:
         cut = dim is not None and as_count("dim", dim) < size
         if cut and projected:
             raise ValueError("an OrthogonalLayer needs all the task's modes; leave dim unset")
-    return Sizes(samples, widths, task._sampled_dim(dim), cut, test_samples)
+    return Sizes(samples, widths, drawn_dim(spectrum, dim), cut, test_samples)
 
 
 def _require_memory(plan: Plan, model: Model, ridges: int, itemsize: int, limit: float) -> None:

@@ -66,7 +66,7 @@ def _trial(
     )
 
     def overlap(errors: Array, *redrawn: int) -> Array:
-        """The mean inner product of each fit's error with that of the fit differing on those axes."""
+        """The mean inner product of the errors of two fits that differ on those axes."""
         return jnp.sum(errors * jnp.flip(errors, redrawn), 2).mean((0, 1)).T
 
     same, same_noise = overlap(shared) + overlap(private)

@@ -49,7 +49,7 @@ def errors(chain: Chain, solved: Solution, noise: Array, unlearnable: Array) -> 
         "var_data_features_noise": infinite(diverges, noise, odds_gap * noise),
     }
     excess = sum(variances.values(), bias)
-    # (λ/κ₁)² times the test error for independent samples, in a form that holds for correlated ones.
+    # This is (λ/κ₁)² times the test error, in a form that also holds for correlated samples.
     train = link.factor * (own * coupling * boost1) * (bias + var_features + noise)
     unused = link.free + divide(count - solved.counts[0], link.units)
     return {

@@ -13,7 +13,7 @@ from sdrm._model.layers import GaussianLayer
 from sdrm._model.model import Model, grid_shape, gridded, stages_of
 from sdrm._model.model import checked_model as checked_model
 from sdrm._model.prediction import Status
-from sdrm._model.spectrum import DIRECT_BUDGET, ListedSpectrum, Spectrum
+from sdrm._model.spectrum import ListedSpectrum, Spectrum
 from sdrm._numerics.arguments import (
     NON_NEGATIVE_OR_INFINITE,
     is_traced,
@@ -21,7 +21,7 @@ from sdrm._numerics.arguments import (
 )
 from sdrm._numerics.chunks import map_points, vmapped_copies
 from sdrm._numerics.modes import FEW_MODES
-from sdrm._numerics.sums import AbstractSums, DirectSums
+from sdrm._numerics.sums import DIRECT_BUDGET, AbstractSums, DirectSums
 from sdrm._numerics.tabulate import listed_span, tabulate
 from sdrm._theory.chain import Chain, covered, find_root, solution
 from sdrm._theory.errors import errors
@@ -37,7 +37,7 @@ _TABLE_COST = 2**15
 def choose_tables(
     model: Model, method: Method, repeats: int = 1, **others: Array
 ) -> tuple[bool, ...]:
-    """Whether to tabulate the task's sums and each layer's, if each point is solved `repeats` times."""
+    """Whether to tabulate the task's sums and each layer's, for `repeats` solves per point."""
     if method not in ("auto", "direct", "table"):
         raise ValueError(f'method must be "auto", "direct" or "table", got {method!r}')
     size, points = math.prod(grid_shape(model, **others)), (gridded(model), others)
@@ -77,7 +77,8 @@ def prepare_sums(model: Model, tables: tuple[bool, ...]) -> tuple[AbstractSums |
     """The sums of the task and of each layer, tabulated where asked."""
     # Otherwise XLA folds a closed-over spectrum's table at compile time, very slowly.
     model = jax.lax.optimization_barrier(model) if any(tables) else model
-    direct = [model.task._screened()[0]._direct(), *(layer._sums() for layer in model.layers)]
+    task = model.task._screened()[0]
+    direct = [task.spectrum._direct(task._power()[0]), *(layer._sums() for layer in model.layers)]
 
     def build(sums: DirectSums) -> AbstractSums:
         return jax.lax.map(jax.checkpoint(tabulate), sums) if sums.top.ndim else tabulate(sums)

@@ -48,7 +48,7 @@ def predict(
         task: What is to be learned.
         samples: The number of training examples, $P$. It need not be whole.
         ridge: $\lambda$, from 0 to infinity. For scikit-learn's `alpha`, pass `alpha / samples`.
-        features: Random layers, from the input onward. With none, this is ridge or kernel regression.
+        features: Random layers, from the input onward. None gives ridge or kernel regression.
         sample_correlation: The spectrum of the correlation between training examples, which their
             label noise shares. Test examples are independent of them.
         method: `"table"` interpolates the spectra's sums, so that a grid's cost does not grow with

@@ -16,8 +16,16 @@ def direct_sums(values, power, kappa):
 
 @pytest.mark.parametrize(
     ("capacity", "source", "dim"),
-    [(1.5, 0.4, 1), (2, 1, 64), (0.7, 0.4, 65), (0, 0.3, 900), (1, 0, 5000), (5, 0.3, 10**4), (1.05, 2.5, 10**5)],
-)  # fmt: skip
+    [
+        (1.5, 0.4, 1),
+        (2, 1, 64),
+        (0.7, 0.4, 65),
+        (0, 0.3, 900),
+        (1, 0, 5000),
+        (5, 0.3, 10**4),
+        (1.05, 2.5, 10**5),
+    ],
+)
 def test_a_finite_power_law_equals_its_listed_modes(capacity, source, dim, precision):
     k = np.arange(1.0, dim + 1)
     want = direct_sums(3 * k**-capacity, 2 * k ** -(1 + 2 * capacity * source), KAPPA)
@@ -52,7 +60,7 @@ def test_an_infinite_power_law_against_mpmath(capacity, source):
 def test_an_exponent_near_one_keeps_its_whole_trace():
     assert_allclose(Spectrum.power_law(1.05).trace, float(mp.zeta(1.05)), 1e-13)
     assert Spectrum.power_law(0.9).trace == np.inf
-    with pytest.raises(ValueError, match="finite dim, got 0.9"):
+    with pytest.raises(ValueError, match=r"finite dim, got 0\.9"):
         Task.power_law(0.9, 0.5)
 
 
@@ -68,7 +76,7 @@ def test_sums_in_the_papers_normalization():
 
 def test_negative_round_off_is_zero_and_a_real_negative_is_refused():
     assert Spectrum.from_eigenvalues([1, 0.1, 0, -1e-17]).rank == 2
-    with pytest.raises(ValueError, match="-0.239 at index 2"):
+    with pytest.raises(ValueError, match=r"-0\.239 at index 2"):
         Spectrum.from_eigenvalues([1, 0.1, -0.239])
     assert np.isnan(
         jax.jit(lambda v: Spectrum.from_eigenvalues(v).dof1(1.0))(np.array([1, -0.239]))

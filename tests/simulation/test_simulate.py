@@ -19,7 +19,7 @@ TERMS = (
     "var_data_noise",
     "var_data_features_noise",
 )
-RIDGES, NOISES = np.array([0, 0.03, 1.0]), np.array([[0.0], [2.0]])
+RIDGES, NOISES = np.array([0, 0.01, 0.03, 0.1, 0.3, 1.0]), np.array([[0.0], [2.0]])
 
 
 def two_level(size=1):
@@ -33,25 +33,22 @@ def uneven():
 # Each case is a task, samples, ridges, layers, and options shared by theory and simulation.
 CASES = {
     "ridge": lambda: (two_level(), 130, RIDGES, [], {}),
-    "white": lambda: (two_level(), 200, RIDGES, [GaussianLayer(110)], {}),
+    "white": lambda: (two_level(), 130, RIDGES, [GaussianLayer(220)], {}),
     "deep structured and orthogonal": lambda: (
-        two_level(), 100, RIDGES, [GaussianLayer(400, spectrum=uneven()), OrthogonalLayer(250)], {},
+        two_level(), 130, RIDGES, [GaussianLayer(400, spectrum=uneven()), OrthogonalLayer(240)], {},
     ),
     "deep structured and noisy": lambda: (
         two_level(), 100, RIDGES,
         [GaussianLayer(300, None, uneven(), 0.05), GaussianLayer(260, None, uneven(), 0.02)], {},
     ),
     "correlated": lambda: (
-        two_level(), 110, RIDGES, [GaussianLayer(260)],
-        {"sample_correlation": Spectrum.exponential_correlation(2, 110)},
+        two_level(), 140, RIDGES, [GaussianLayer(260)],
+        {"sample_correlation": Spectrum.exponential_correlation(2, 140)},
     ),
-    "nonlinear": lambda: (
-        two_level(2), 220, RIDGES / 300,
-        [NonlinearLayer(200, jnp.tanh), NonlinearLayer(100, jax.nn.relu)], {},
-    ),
+    "nonlinear": lambda: (two_level(2), 200, RIDGES / 300, [NonlinearLayer(380, jnp.tanh)], {}),
     "infinite": lambda: (Task.power_law(1.2, 0.1, noise=NOISES), 100, RIDGES / 10, [], {}),
     "infinite with features": lambda: (
-        Task.power_law(1.2, 0.1, noise=NOISES), 200, RIDGES / 10, [GaussianLayer(100)], {},
+        Task.power_law(1.2, 0.3, noise=NOISES), 50, RIDGES / 10, [GaussianLayer(240)], {},
     ),
     "sphere": lambda: (
         Task.on_sphere(sdrm.kernels.NTK(1), 24, [0, 0.3, 1], NOISES), 260, RIDGES / 100, [], {},
@@ -59,16 +56,27 @@ CASES = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_theory_matches_simulation_in_every_term(name):
-    *arguments, options = CASES[name]()
+def assert_agreement(arguments, options, trials=64):
     theory = sdrm.predict(*arguments, **options)
-    real = sdrm.simulate(*arguments, **options, key=0, trials=64, test_samples=512)
+    real = sdrm.simulate(*arguments, **options, key=0, trials=trials, test_samples=512)
     for field in ("excess_error", "test_error", "train_error", *TERMS):
         want, mean, stderr = (getattr(x, field) for x in (theory, real.mean, real.stderr))
         assert (abs(mean - want) <= 4 * stderr + FINITE_SIZE_ALLOWANCE * want + 1e-12).all(), field
         if field != "test_error":
             assert (stderr < 0.02 * theory.excess_error).all(), field
+    return theory, real
+
+
+def test_a_deep_relu_network_matches_its_gaussian_equivalent():
+    layers = [NonlinearLayer(200, jnp.tanh), NonlinearLayer(100, jax.nn.relu)]
+    assert_agreement((two_level(2), 220, RIDGES / 300, layers), {})
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_theory_matches_simulation_in_every_term(name):
+    *arguments, options = CASES[name]()
+    # The leading modes of a power law are few, and fluctuate more.
+    theory, real = assert_agreement(arguments, options, 300 if "infinite" in name else 64)
     for term in TERMS:
         share = np.max(getattr(theory, term) / theory.excess_error)
         assert share > 0.1 or (share == 0 and not arguments[3]), term

@@ -36,7 +36,13 @@ def forward_difference(function, point, *indices):
 
 
 def test_first_and_second_derivatives_under_jit_and_vmap(precision):
-    points = [[0, 300, 200, 0.5], [0, 300, 60, 0.5], [0, 40, 200, 0.5], [1e-14, 300, 60, 0.5], [0.125, 80, 80, 0.5]]  # fmt: skip
+    points = [
+        [0, 300, 200, 0.5],
+        [0, 300, 60, 0.5],
+        [0, 40, 200, 0.5],
+        [1e-14, 300, 60, 0.5],
+        [0.125, 80, 80, 0.5],
+    ]
 
     def both(x):
         return jax.jacfwd(lambda x: (jax.grad(white)(x),) * 2, has_aux=True)(x)
@@ -106,5 +112,6 @@ def test_new_values_do_not_recompile(caplog):
 
     first = run(0.5)
     with jax.log_compiles():
-        assert run(0.7) != first
+        second = run(0.7)
     assert not caplog.records
+    assert second != first
