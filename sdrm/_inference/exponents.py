@@ -121,7 +121,7 @@ def _automatic_dim(data: Dataset, path: RidgePath, bands: Bands, held: Law) -> f
     apparent = data.x.shape[1] if data.linear else np.inf
     ends_abruptly = rank < data.samples / 2 and path.smallest > _CLEAR_GAP * path.resolution
     if apparent < data.samples or ends_abruptly:
-        return rank
+        return float(rank)
     if apparent == np.inf and (held.capacity <= 1 or held.source <= 0):
         return np.nan
     stated, fitted = (
@@ -156,11 +156,13 @@ def _draws(law: Law, refits: list[Law], key: Array) -> Law:
         return Law(*np.full((6, 1), np.nan))
     rng, freedom = np.random.default_rng(np.asarray(jax.random.key_data(key))), len(points) - 1
     mixes = rng.normal(size=(_DRAWS, len(points))) / np.sqrt(rng.chisquare(freedom, (_DRAWS, 1)))
-    capacity, source, noise, *logs = (additive(law) + mixes @ (points - points.mean(axis=0))).T
+    draws = additive(law) + mixes @ (points - points.mean(axis=0))
+    capacity, source, noise, log_scale, log_signal = draws.T
     if law.dim == np.inf:
         capacity, source = np.maximum(capacity, 1), np.maximum(source, 0)
     with np.errstate(over="ignore"):
-        return Law(np.maximum(capacity, 0), source, np.maximum(noise, 0), *np.exp(logs), law.dim)
+        scale, signal = np.exp(log_scale), np.exp(log_signal)
+    return Law(np.maximum(capacity, 0), source, np.maximum(noise, 0), scale, signal, law.dim)
 
 
 def _cautions(bands: Bands, spectrum: Match, target: Match, draws: Law, samples: int) -> list[str]:

@@ -43,7 +43,7 @@ class AbstractKernel(eqx.Module):
 class Linear(AbstractKernel):
     r"""The dot product $a \cdot b$: ridge regression on the rows themselves."""
 
-    @jax.jit
+    @eqx.filter_jit
     def evaluate(self, a: Array, b: Array) -> Array:
         return matmul(_flat(a), _flat(b).T)
 
@@ -60,7 +60,7 @@ class RBF(AbstractKernel):
     def __init__(self, lengthscale: ArrayLike = 1.0):
         self.lengthscale = as_scalar("lengthscale", lengthscale, POSITIVE)
 
-    @jax.jit
+    @eqx.filter_jit
     def evaluate(self, a: Array, b: Array) -> Array:
         return jnp.exp(-squared_distances(*_in_units(self.lengthscale, a, b)) / 2)
 
@@ -77,7 +77,7 @@ class Laplace(AbstractKernel):
     def __init__(self, lengthscale: ArrayLike = 1.0):
         self.lengthscale = as_scalar("lengthscale", lengthscale, POSITIVE)
 
-    @jax.jit
+    @eqx.filter_jit
     def evaluate(self, a: Array, b: Array) -> Array:
         return jnp.exp(-root(squared_distances(*_in_units(self.lengthscale, a, b))))
 
@@ -100,7 +100,7 @@ class Polynomial(AbstractKernel):
         self.offset = as_scalar("offset", offset, NON_NEGATIVE)
         self.lengthscale = as_scalar("lengthscale", lengthscale, POSITIVE)
 
-    @jax.jit
+    @eqx.filter_jit
     def evaluate(self, a: Array, b: Array) -> Array:
         a, b = _in_units(self.lengthscale, a, b)
         return (self.offset + matmul(a, b.T)) ** self.degree
@@ -121,7 +121,7 @@ class NNGP(AbstractKernel):
     def __init__(self, depth: int = 1):
         self.depth = as_count("depth", depth)
 
-    @jax.jit
+    @eqx.filter_jit
     def evaluate(self, a: Array, b: Array) -> Array:
         return _relu_kernels(a, b, self.depth)[0]
 
@@ -142,7 +142,7 @@ class NTK(AbstractKernel):
     def __init__(self, depth: int = 1):
         self.depth = as_count("depth", depth)
 
-    @jax.jit
+    @eqx.filter_jit
     def evaluate(self, a: Array, b: Array) -> Array:
         return _relu_kernels(a, b, self.depth)[1]
 

@@ -87,7 +87,7 @@ class EmpiricalNTK(AbstractKernel):
                 "for a function f(params, row), use EmpiricalNTK(f, params)"
             )
 
-    @jax.jit
+    @eqx.filter_jit
     def evaluate(self, a: Array, b: Array) -> Array:
         params, fixed = eqx.partition(self.model, eqx.is_inexact_array)
         flat, unravel = ravel_pytree(params)

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from sklearn.linear_model import RidgeCV
 
 import sdrm
 
@@ -65,15 +66,15 @@ def test_degenerate_bfloat16_batches_stay_finite(dim):
 def test_a_scan_in_float32_climbs_from_below_the_floor_to_the_best_ridge():
     x = RNG.normal(size=(40, 60))
     y = x @ RNG.normal(size=60) / 4 + RNG.normal(size=40)
-    best = sdrm.estimate_risk(x, y, np.geomspace(1e-2, 10, 500)).best_ridge
+    best = RidgeCV(40 * np.geomspace(1e-2, 10, 500), fit_intercept=False).fit(x, y).alpha_ / 40
 
     def step(log_ridge, rate):
         slope = jax.grad(lambda log_ridge: sdrm.risk_loss(x, y, jnp.exp(log_ridge)))(log_ridge)
         return log_ridge - rate * jnp.sign(slope), None
 
     with jax.enable_x64(False):
-        found, _ = jax.lax.scan(step, jnp.log(1e-9), 0.95 ** jnp.arange(150) * 2)
-    assert np.exp(float(found)) == pytest.approx(float(best), rel=0.02)
+        found, _ = jax.lax.scan(step, jnp.log(1e-9), 0.95 ** np.arange(150) * 2)
+    assert np.exp(float(found)) == pytest.approx(best, rel=0.02)
 
 
 def test_bad_arguments_are_named():

@@ -55,12 +55,13 @@ def test_empirical_ntk_averages_outputs_in_any_block_size(monkeypatch):
     params, static = eqx.partition(model, eqx.is_array)
 
     def jacobian(rows):
-        leaves = jax.jacobian(lambda p: jax.vmap(eqx.combine(p, static))(rows))(params)
+        leaves = jax.jit(jax.jacobian(lambda p: jax.vmap(eqx.combine(p, static))(rows)))(params)
         return np.hstack([leaf.reshape(len(rows), -1) for leaf in jax.tree.leaves(leaves)])
 
     monkeypatch.setattr(kernels_custom, "_JACOBIAN_ENTRIES_AT_ONCE", 450)
     through_jit = jax.jit(lambda kernel: kernel)(kernels.EmpiricalNTK(model))
-    np.testing.assert_allclose(through_jit(A, B), jacobian(A) @ jacobian(B).T / 3, rtol=1e-11)
+    left, right = np.split(jacobian(np.vstack([A, B])), [len(A)])
+    np.testing.assert_allclose(through_jit(A, B), left @ right.T / 3, rtol=1e-11)
 
 
 @pytest.mark.parametrize("kernel", [kernels.Laplace(2.0), kernels.NTK(2)], ids=["laplace", "ntk"])
@@ -70,7 +71,7 @@ def test_equal_opposite_and_zero_rows_have_exact_values_and_finite_gradients(ker
     diagonal = 1 if isinstance(kernel, kernels.Laplace) else 3 * np.sum(np.square(rows), axis=1)
     assert gram.dtype == precision
     np.testing.assert_allclose(np.diagonal(gram), diagonal, rtol=10 * np.finfo(precision).eps)
-    assert np.isfinite(jax.grad(lambda rows: kernel(rows, rows).sum())(rows)).all()
+    assert np.isfinite(jax.jit(jax.grad(lambda rows: kernel(rows, rows).sum()))(rows)).all()
 
 
 def test_distances_survive_a_large_offset_in_float32():
@@ -79,7 +80,7 @@ def test_distances_survive_a_large_offset_in_float32():
 
 
 def test_rbf_keeps_its_curvature_at_equal_rows():
-    hessian = jax.hessian(lambda row: kernels.RBF(2.0)(row[None], B)[0, 0])(jnp.asarray(B[0]))
+    hessian = jax.jit(jax.hessian(lambda row: kernels.RBF(2.0)(row[None], B)[0, 0]))(B[0])
     np.testing.assert_allclose(hessian, -np.eye(12) / 4, atol=1e-12)
 
 

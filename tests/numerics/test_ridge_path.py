@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -26,10 +27,10 @@ def test_every_route_predicts_as_scikit_learn_does_at_deficient_rank(dim, interc
     x_mean, y_mean = intercept * x.mean(axis=0), intercept * y.mean(axis=0)
     ridgeless = (new - x_mean) @ np.linalg.pinv(x - x_mean, rcond=1e-10) @ (y - y_mean) + y_mean
     for path, inputs in routes(x, y, new, intercept):
-        predictions = path.predict(inputs, jnp.array([0, 0.1]))
+        predictions = jax.jit(RidgePath.predict)(path, inputs, jnp.array([0, 0.1]))
         np.testing.assert_allclose(predictions, [ridgeless, fit.predict(new)], rtol=1e-9)
         train_error = np.sum((fit.predict(x) - y) ** 2) / len(x)
-        assert path.train_error(jnp.array(0.1)) == pytest.approx(train_error, rel=1e-10)
+        assert jax.jit(RidgePath.train_error)(path, 0.1) == pytest.approx(train_error, rel=1e-10)
 
 
 def test_spectral_sums_match_the_resolvent():
