@@ -6,6 +6,11 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("MPLBACKEND", "agg")
+# Unoptimized CPU programs compile several times sooner. `XLA_FLAGS= pytest` tests optimized ones.
+QUICK_FLAGS = ["--xla_backend_optimization_level=0"]
+if jax.__version_info__ < (0, 11):
+    QUICK_FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_FLAGS))
 
 jax.config.update("jax_enable_x64", True)
 # Tests compile far longer than they run, and workers and reruns share many programs.

@@ -27,7 +27,7 @@ from sdrm._numerics.arguments import (
 from sdrm._numerics.newton import implicit_root
 from sdrm._numerics.sums import AbstractSums
 from sdrm._theory.equivalence import warn_of_low_dimension
-from sdrm._theory.model import Method, choose_tables, prepare_sums, solve
+from sdrm._theory.solve import Method, choose_tables, prepare_sums, solve
 
 _Sums = tuple[AbstractSums | None, ...]
 

@@ -23,7 +23,7 @@ from sdrm._numerics.arguments import (
     screen,
 )
 from sdrm._theory.equivalence import warn_of_low_dimension
-from sdrm._theory.model import Method, choose_tables, prepare_sums, solve
+from sdrm._theory.solve import Method, choose_tables, prepare_sums, solve
 
 _FIELDS = tuple(f.name for f in dataclasses.fields(Prediction) if f.name != "status")
 _SIZE = Rule("at least 1", lambda x: x >= 1)

@@ -11,7 +11,6 @@ from jaxtyping import Array
 
 from sdrm._model.layers import GaussianLayer
 from sdrm._model.model import Model, grid_shape, gridded, stages_of
-from sdrm._model.model import checked_model as checked_model
 from sdrm._model.prediction import Status
 from sdrm._model.spectrum import ListedSpectrum, Spectrum
 from sdrm._numerics.arguments import (

@@ -1,0 +1,60 @@
+site_name: sdrm
+site_description: Exact, differentiable learning curves for ridge, kernel and random-feature models.
+
+nav:
+  - index.md
+  - idea.md
+  - Guides:
+      - forecast.md
+      - learning-curves.md
+      - simulation.md
+      - risk.md
+      - training.md
+      - exponents.md
+      - regimes.md
+      - scaling-laws.md
+      - spectra.md
+      - sweeps.md
+      - plots.md
+      - command-line.md
+  - Background:
+      - conventions.md
+      - limits.md
+      - paper.md
+      - benchmarks.md
+      - architecture.md
+  - Reference:
+      - reference/sdrm.md
+      - reference/kernels.md
+      - reference/free.md
+      - reference/scaling.md
+      - reference/plot.md
+
+theme:
+  features: [content.code.copy, navigation.sections]
+
+markdown_extensions:
+  - tables
+  - toc: { permalink: true }
+  - pymdownx.arithmatex: { generic: true }
+  - pymdownx.highlight
+  - pymdownx.superfences
+
+extra_javascript:
+  - assets/mathjax.js
+  - https://cdn.jsdelivr.net/npm/mathjax@3/es5/tex-mml-chtml.js
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            filters: ["!^_"]
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false

@@ -1,0 +1,75 @@
+"""The public names, signatures and flags are a promise.
+
+After adding to them, record the additions: `python tests/test_public_api.py`.
+"""
+
+import dataclasses
+import enum
+import inspect
+from pathlib import Path
+
+import typer
+
+import sdrm
+from sdrm._cli.app import app
+
+PINNED = Path(__file__).with_name("public_api.txt")
+
+
+def signature(function):
+    def plain(parameter):
+        default = parameter.default
+        named = callable(default) and default is not parameter.empty
+        shown = getattr(default, "__name__", "...") if named else default
+        return parameter.replace(annotation=parameter.empty, default=shown)
+
+    return str(
+        inspect.Signature([plain(p) for p in inspect.signature(function).parameters.values()])
+    )
+
+
+def describe_class(name, cls):
+    if issubclass(cls, enum.Enum):
+        yield from (f"{name}.{member.name} = {member.value!r}" for member in cls)
+        return
+    # A generated constructor is no promise: results are returned, never built by users.
+    written = (
+        inspect.isfunction(inspect.unwrap(cls.__init__))
+        and "<" not in inspect.unwrap(cls.__init__).__code__.co_filename
+    )
+    yield name + (signature(cls.__init__) if written else "")
+    fields = [f.name for f in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    for member in sorted({*fields, *dir(cls)}):
+        if not member.startswith("_"):
+            value = getattr(cls, member, None)
+            yield f"{name}.{member}" + (
+                signature(value) if callable(value) and member not in fields else ""
+            )
+
+
+def describe_module(prefix, module):
+    for name in sorted(getattr(module, "__all__", dir(module))):
+        value = getattr(module, name)
+        if name.startswith("_"):
+            continue
+        if inspect.ismodule(value):
+            yield from describe_module(f"{prefix}.{name}", value)
+        elif inspect.isclass(value):
+            yield from describe_class(f"{prefix}.{name}", value)
+        else:
+            yield f"{prefix}.{name}" + (signature(value) if callable(value) else "")
+
+
+def describe():
+    yield from describe_module("sdrm", sdrm)
+    for name, command in sorted(typer.main.get_command(app).commands.items()):
+        for parameter in command.params:
+            yield f"sdrm {name} {' '.join(parameter.opts + parameter.secondary_opts)}"
+
+
+def test_the_public_interface_is_the_pinned_one():
+    assert list(describe()) == PINNED.read_text(encoding="utf-8").splitlines()
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join(describe()) + "\n", encoding="utf-8")
