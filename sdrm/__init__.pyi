@@ -7,7 +7,10 @@ from ._inference.exponents import ExponentFit as ExponentFit
 from ._inference.exponents import fit_curve_exponents as fit_curve_exponents
 from ._inference.exponents import fit_exponents as fit_exponents
 from ._inference.forecasting import Forecast as Forecast
+from ._inference.forecasting import Outlook as Outlook
+from ._inference.forecasting import SamplesNeeded as SamplesNeeded
 from ._inference.forecasting import forecast as forecast
+from ._inference.matrix_free import StochasticRisk as StochasticRisk
 from ._inference.matrix_free import stochastic_gcv as stochastic_gcv
 from ._inference.risk import RiskEstimate as RiskEstimate
 from ._inference.risk import estimate_risk as estimate_risk
@@ -19,9 +22,12 @@ from ._model.prediction import EnsemblePrediction as EnsemblePrediction
 from ._model.prediction import Prediction as Prediction
 from ._model.prediction import Status as Status
 from ._model.spectrum import Spectrum as Spectrum
+from ._model.target import Sums as Sums
 from ._model.task import Task as Task
 from ._simulation.measure import MeasuredCurve as MeasuredCurve
+from ._simulation.measure import MeasuredErrors as MeasuredErrors
 from ._simulation.measure import measure_curve as measure_curve
+from ._simulation.simulate import SimulatedErrors as SimulatedErrors
 from ._simulation.simulate import Simulation as Simulation
 from ._simulation.simulate import simulate as simulate
 from ._sweep.sweep import sweep as sweep

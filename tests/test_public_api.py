@@ -23,39 +23,36 @@ def signature(function):
         shown = getattr(default, "__name__", "...") if named else default
         return parameter.replace(annotation=parameter.empty, default=shown)
 
-    return str(
-        inspect.Signature([plain(p) for p in inspect.signature(function).parameters.values()])
-    )
+    parameters = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([plain(parameter) for parameter in parameters]))
 
 
-def describe_class(name, cls):
+def describe_class(name, cls, siblings):
     if issubclass(cls, enum.Enum):
         yield from (f"{name}.{member.name} = {member.value!r}" for member in cls)
         return
     # A generated constructor is no promise: results are returned, never built by users.
-    written = (
-        inspect.isfunction(inspect.unwrap(cls.__init__))
-        and "<" not in inspect.unwrap(cls.__init__).__code__.co_filename
-    )
-    yield name + (signature(cls.__init__) if written else "")
+    code = getattr(inspect.unwrap(cls.__init__), "__code__", None)
+    written = code is not None and not code.co_filename.startswith("<")
+    bases = [base for base in cls.__mro__[1:] if base in siblings or base is tuple]
+    line = name + (signature(cls.__init__) if written else "")
+    yield " < ".join([line, *(base.__name__ for base in bases)])
     fields = [f.name for f in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    for member in sorted({*fields, *dir(cls)}):
+    inherited = {member for base in bases for member in dir(base)}
+    for member in sorted({*fields, *dir(cls)} - inherited):
+        value = getattr(cls, member, None)
         if not member.startswith("_"):
-            value = getattr(cls, member, None)
-            yield f"{name}.{member}" + (
-                signature(value) if callable(value) and member not in fields else ""
-            )
+            is_method = callable(value) and member not in fields
+            yield f"{name}.{member}" + (signature(value) if is_method else "")
 
 
 def describe_module(prefix, module):
-    for name in sorted(getattr(module, "__all__", dir(module))):
-        value = getattr(module, name)
-        if name.startswith("_"):
-            continue
+    members = {name: getattr(module, name) for name in sorted(module.__all__)}
+    for name, value in members.items():
         if inspect.ismodule(value):
             yield from describe_module(f"{prefix}.{name}", value)
         elif inspect.isclass(value):
-            yield from describe_class(f"{prefix}.{name}", value)
+            yield from describe_class(f"{prefix}.{name}", value, members.values())
         else:
             yield f"{prefix}.{name}" + (signature(value) if callable(value) else "")
 

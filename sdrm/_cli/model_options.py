@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sdrm._cli.options import Classes, Drop, Seed, Target, option
+from sdrm._cli.options import Centre, Classes, Drop, Seed, Target, option
 
 SPHERE_POWER = "0,1,1,1"
 ACTIVATIONS = ("relu", "tanh", "erf", "gelu", "silu", "sigmoid", "softplus", "sin", "abs", "sign")
@@ -100,10 +100,7 @@ class ModelOptions:
     target: Target = None
     drop: Drop = None
     classes: Classes = False
-    centre: Annotated[
-        bool,
-        option("--centre", "--center", help="Subtract each column's mean first.", panel="Data set"),
-    ] = False
+    centre: Centre = False
 
     width: Annotated[
         str | None,

@@ -63,6 +63,10 @@ Classes = Annotated[
     bool,
     option("--classes", help="Read a numeric target as class labels.", panel="Data set"),
 ]
+Centre = Annotated[
+    bool,
+    option("--centre", "--center", help="Subtract each column's mean first.", panel="Data set"),
+]
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

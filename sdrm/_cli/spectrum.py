@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sdrm._cli.options import AsCsv, AsJson, Drop, NoPlot, Plot, Seed, option
+from sdrm._cli.options import AsCsv, AsJson, Centre, Drop, NoPlot, Plot, Seed, option
 from sdrm._cli.output import Output
 
 
@@ -51,9 +51,7 @@ def spectrum(
     ] = None,
     seed: Seed = 0,
     drop: Drop = None,
-    center: Annotated[
-        bool, option("--center", help="Subtract each column's mean.", panel="Data set")
-    ] = False,
+    centre: Centre = False,
     as_json: AsJson = False,
     as_csv: AsCsv = False,
     plot: Plot = None,
@@ -69,10 +67,10 @@ def spectrum(
     output = Output("spectrum", as_json, as_csv, plot, no_plot)
     settings = spectrum_ensemble.Settings(ensemble, ratio, capacity, spectrum, widths, shift, size)
     if file is None:
-        if drop or center:
-            raise ValueError("--drop and --center act on a data file, but none was given")
+        if drop or centre:
+            raise ValueError("--drop and --centre act on a data file, but none was given")
         spectrum_ensemble.report(settings, seed, output)
     elif given := settings.given():
         raise ValueError(f"--{given[0]} describes an ensemble, so it does not go with a data file")
     else:
-        spectrum_data.report(file, drop or [], center, output)
+        spectrum_data.report(file, drop or [], centre, output)

@@ -15,7 +15,7 @@ from sdrm._model.spectrum import LARGEST_MATRIX, Spectrum
 _SHOWN_RANKS = 12
 
 
-def report(path: Path, drop: Sequence[str], center: bool, output: Output) -> None:
+def report(path: Path, drop: Sequence[str], centre: bool, output: Output) -> None:
     x, left_out = _inputs(path, drop)
     rows, dim = x.shape
     if not 2 <= min(rows, dim) <= LARGEST_MATRIX:
@@ -23,8 +23,8 @@ def report(path: Path, drop: Sequence[str], center: bool, output: Output) -> Non
             f"{path} has {rows:,} rows and {dim:,} columns of data, but the lesser must be from 2 "
             f"to {LARGEST_MATRIX:,}; a list of eigenvalues goes after --spectrum"
         )
-    samples = rows - center
-    x = x - x.mean(0) if center else x
+    samples = rows - centre
+    x = x - x.mean(0) if centre else x
     sample = np.linalg.eigvalsh(x.T @ x if dim <= rows else x @ x.T)[::-1] / samples
     population = free.recover_spectrum(sample, samples, dim=dim)
     sample = np.pad(np.where(sample > 1e-14 * sample[0], sample, 0), (0, dim - len(sample)))
@@ -39,7 +39,7 @@ def report(path: Path, drop: Sequence[str], center: bool, output: Output) -> Non
         brief=table.iloc[shown].rename(columns={"eigenvalue": "population"}),
         above=[
             f"{path.name}: {rows:,} rows, {dim:,} columns, D/P = {number(dim / samples)}, "
-            + ("centred." if center else "not centred (see --center).")
+            + ("centred." if centre else "not centred (see --centre).")
             + (f" Left out: {listing(left_out)}." if left_out else "")
         ],
         below=[

@@ -88,7 +88,7 @@ def _around(low: float, high: float) -> np.ndarray:
 
 
 def _on_atom(sample: np.ndarray, atoms: free.Atoms, scale: float) -> np.ndarray:
-    return (abs(sample[:, None] - atoms.locations) < 1e-12 * abs(scale)).any(1)
+    return np.asarray((abs(sample[:, None] - atoms.locations) < 1e-12 * abs(scale)).any(1))
 
 
 def _law(settings: Settings, size: int) -> tuple[free.AbstractLaw, str]:

@@ -130,7 +130,10 @@ class GaussianLayer(AbstractLayer):
         if self._cut and width.ndim:
             own = tuple(values.reshape(width.shape) for values in own)
             member = jnp.arange(width.size, dtype=jnp.int32).reshape(width.shape)
-        stage = StructuredStage(width, gain * own[2] / own[1], noise, *own, member)
+        rank, dim, trace, concentration = own
+        stage = StructuredStage(
+            width, gain * trace / dim, noise, rank, dim, trace, concentration, member
+        )
         return stage, fault + self.spectrum._screened()[1]
 
     def _draw(

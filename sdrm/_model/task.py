@@ -274,7 +274,7 @@ class Task(eqx.Module):
         if self.noise.ndim:
             raise ValueError(f"noise must be one number to sample, got shape {self.noise.shape}")
         dtype = common_dtype(self)
-        head = leading_modes(*cast((self.spectrum, self.target_power), dtype), dim)
+        head = leading_modes(cast(self.spectrum, dtype), cast(self.target_power, dtype), dim)
         input_key, noise_key = jax.random.split(key)
         white = entry_sampler(entries)(input_key, (samples, dim), dtype)
         noise = jnp.sqrt(self.noise + head.hidden_power) * gaussian(noise_key, (samples,), dtype)

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import custom_vmap
 
 from sdrm._numerics.arguments import is_traced
@@ -18,7 +19,7 @@ def map_points(function: Callable[[Any], Any], points: Any, most: int) -> Any:
     axes that a chunk holds whole, so work on few of those axes stays cheap.
     """
     leaves, structure = jax.tree.flatten(points)
-    shape = jnp.broadcast_shapes(*(leaf.shape for leaf in leaves))
+    shape = np.broadcast_shapes(*(leaf.shape for leaf in leaves))
     if math.prod(shape) <= most:
         return function(points)
     split = next(axis for axis in range(len(shape) + 1) if math.prod(shape[axis:]) <= most)

@@ -59,7 +59,7 @@ class ListedModes(AbstractModes):
                 *(jnp.unstack(x, axis=-1) for x in (self.values, self.weights)), strict=True
             )
             each = (_terms(kappa, floor, value, weight) for value, weight in modes)
-            return Moments(*map(sum, zip(*each, strict=True)))
+            return Moments._make(map(sum, zip(*each, strict=True)))
         terms = _terms(kappa[..., None], floor[..., None], self.values, self.weights)
         return Moments(*(jnp.sum(term, -1) for term in terms))
 

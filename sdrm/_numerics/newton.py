@@ -48,7 +48,7 @@ def newton(
         # From here on float32 is enough: an error of 1e-7 in a step is mended by the next one, and
         # is below round-off in the last.
         step = tuple(_single(x) for x in solve_elementwise(jacobian, residuals))
-        size, misfit = sum(map(abs, step)), _single(sum(map(abs, residuals)))
+        size, misfit = sum(map(abs, step)), _single(jnp.asarray(sum(map(abs, residuals))))
 
         lost = ~(size < jnp.inf)
         reversed_ = sum(new * old for new, old in zip(step, previous, strict=True)) < 0

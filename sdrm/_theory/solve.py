@@ -103,7 +103,7 @@ def solve(
     def solve_points(points: tuple) -> dict[str, Array]:
         stages, ridge, noise, faults = points
         fault = sum(faults)
-        shape = jnp.broadcast_shapes(*(leaf.shape for leaf in jax.tree.leaves(points)))
+        shape = np.broadcast_shapes(*(leaf.shape for leaf in jax.tree.leaves(points)))
         endless = jnp.isinf(ridge)
         chain = Chain(
             task_sums,

@@ -152,6 +152,8 @@ class Wishart(AbstractSampled):
         sample_correlation: That of the samples' covariance $K$; by default, the identity's.
     """
 
+    __init__ = AbstractSampled.__init__  # Restated, or type checkers invent one from the fields.
+
     def _node(self) -> AbstractNode:
         ratio = checked(self.ratio, POSITIVE)
         return _layer(_spectrum_node(self.sample_correlation), ratio, self.spectrum)
@@ -171,6 +173,8 @@ class Gram(AbstractSampled):
         spectrum: That of the features' covariance $\Sigma$; by default, the identity's.
         sample_correlation: That of the samples' covariance $K$; by default, the identity's.
     """
+
+    __init__ = AbstractSampled.__init__
 
     def _node(self) -> AbstractNode:
         ratio = checked(self.ratio, POSITIVE)
@@ -239,6 +243,8 @@ class DeepWishart(AbstractDeep):
         spectra: For each layer, the spectrum of its column covariance, or None if it is white.
     """
 
+    __init__ = AbstractDeep.__init__
+
     def _node(self) -> AbstractNode:
         widths, node = checked(self.widths, POSITIVE), None
         for index, spectrum in enumerate(self.spectra):
@@ -258,6 +264,8 @@ class DeepGram(AbstractDeep):
         widths: $N_0, \dots, N_L$. Only their ratios matter.
         spectra: For each layer, the spectrum of its column covariance, or None if it is white.
     """
+
+    __init__ = AbstractDeep.__init__
 
     def _node(self) -> AbstractNode:
         widths, node = checked(self.widths, POSITIVE), _spectrum_node(self.spectra[-1])

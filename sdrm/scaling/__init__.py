@@ -1,18 +1,34 @@
 """Scaling regimes, the compute-optimal frontier, and laws fitted to real training runs."""
 
-from sdrm.scaling._comparison import LawComparison as LawComparison
-from sdrm.scaling._comparison import compare_laws as compare_laws
-from sdrm.scaling._crossovers import Crossover as Crossover
-from sdrm.scaling._extrapolation import extrapolate as extrapolate
-from sdrm.scaling._fitting import fit_broken_power_law as fit_broken_power_law
-from sdrm.scaling._fitting import fit_chinchilla as fit_chinchilla
-from sdrm.scaling._fitting import fit_kaplan as fit_kaplan
-from sdrm.scaling._fitting import fit_power_law as fit_power_law
-from sdrm.scaling._fitting import fit_random_features as fit_random_features
-from sdrm.scaling._frontier import Frontier as Frontier
-from sdrm.scaling._frontier import frontier as frontier
-from sdrm.scaling._law_fit import Allocation as Allocation
-from sdrm.scaling._law_fit import LawFit as LawFit
-from sdrm.scaling._law_fit import LossPrediction as LossPrediction
-from sdrm.scaling._regime import Regime as Regime
-from sdrm.scaling._regime import regime as regime
+from sdrm.scaling._comparison import LawComparison, compare_laws
+from sdrm.scaling._crossovers import Crossover
+from sdrm.scaling._extrapolation import extrapolate
+from sdrm.scaling._fitting import (
+    fit_broken_power_law,
+    fit_chinchilla,
+    fit_kaplan,
+    fit_power_law,
+    fit_random_features,
+)
+from sdrm.scaling._frontier import Frontier, frontier
+from sdrm.scaling._law_fit import Allocation, LawFit, LossPrediction
+from sdrm.scaling._regime import Regime, regime
+
+__all__ = [
+    "Allocation",
+    "Crossover",
+    "Frontier",
+    "LawComparison",
+    "LawFit",
+    "LossPrediction",
+    "Regime",
+    "compare_laws",
+    "extrapolate",
+    "fit_broken_power_law",
+    "fit_chinchilla",
+    "fit_kaplan",
+    "fit_power_law",
+    "fit_random_features",
+    "frontier",
+    "regime",
+]

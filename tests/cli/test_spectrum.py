@@ -29,7 +29,7 @@ def test_a_file_of_white_noise_recovers_a_flat_population(run, tmp_path):
         (["--ensemble", "deep"], "needs --widths"),
         (["--size", "100000"], "--size must be"),
         (["data.csv", "--ratio", "2"], "does not go with a data file"),
-        (["--center"], "none was given"),
+        (["--centre"], "none was given"),
     ],
 )
 def test_refusals(run, arguments, message):
