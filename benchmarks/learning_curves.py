@@ -68,6 +68,8 @@ def main() -> None:
     elementwise = jax.jit(lambda x: [jnp.exp(x / i) + jnp.log(x + i) for i in range(1, arrays + 1)])
     ratio = white / warm(lambda: elementwise(x))
     print(f"  {ratio:.2f} times an elementwise kernel that writes the same {arrays} arrays")
+    copies = jax.jit(lambda x: [x + i for i in range(arrays)])
+    print(f"  {white / warm(lambda: copies(x)):.2f} times one that does nothing but write them")
 
     large = sdrm.Task.from_spectrum(*modes(10**6), noise=NOISE)
     flat = [jnp.asarray(axis.ravel()) for axis in np.broadcast_arrays(SAMPLES, WIDTHS, RIDGES)]

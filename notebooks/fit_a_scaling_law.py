@@ -7,6 +7,7 @@
 
 # %%
 import os
+import warnings
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -70,5 +71,6 @@ print(scaling.compare_laws(params, tokens, loss, laws=laws, resamples=0).errors)
 
 # %%
 sizes = np.geomspace(2e7, 2e9, 30)
-blind = scaling.fit_chinchilla(sizes, 20 * sizes, true_loss(sizes, 20 * sizes), resamples=0)
+with warnings.catch_warnings(action="ignore"):  # The result keeps the warning too.
+    blind = scaling.fit_chinchilla(sizes, 20 * sizes, true_loss(sizes, 20 * sizes), resamples=0)
 print(blind.warnings[0])

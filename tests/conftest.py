@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -19,6 +20,12 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def fresh_draws(request, monkeypatch):
+    """Restarts a module's `RNG`, so that a test's draws do not depend on which tests ran before."""
+    monkeypatch.setattr(request.module, "RNG", np.random.default_rng(1), raising=False)
 
 
 @pytest.fixture(params=["float64", "float32"])

@@ -147,7 +147,9 @@ class GaussianLayer(AbstractLayer):
     def _simplified(self) -> "GaussianLayer":
         if self.noise is None or is_traced(self.noise) or self.noise.ndim or float(self.noise):
             return self
-        return eqx.tree_at(lambda layer: layer.noise, self, None)
+        # The noise is the last leaf. `eqx.tree_at` would take a tenth of a short curve's time.
+        leaves, structure = jax.tree.flatten(self)
+        return jax.tree.unflatten(structure, [*leaves[:-1], None])
 
 
 class OrthogonalLayer(AbstractLayer):

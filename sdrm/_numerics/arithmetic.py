@@ -52,7 +52,11 @@ def stored(x: Array) -> Array:
     return x / jnp.where(jnp.isnan(x), x, 1)
 
 
-stored.defjvp(lambda primals, tangents: (stored(primals[0]), tangents[0]))
+@stored.defjvp
+def _stored_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    # Transposed, this division stores the cotangent as well.
+    return stored(x), dx / jax.lax.stop_gradient(jnp.where(jnp.isnan(x), x, 1))
 
 
 def rough_log(x: Array) -> Array:

@@ -48,17 +48,17 @@ class TabulatedSums(AbstractSums):
     def at(self, kappa: Array, member: Array | None = None) -> LiftedSums:
         place = self._locate(kappa, member)
         slack, dof2, partial, spread, bias = (
-            _horner(_columns(table, place.row), place.t) for table in self.coefficients
+            stored(_horner(_columns(table, place.row), place.t)) for table in self.coefficients
         )
         rise = place.rise
         return LiftedSums(
             jnp.where(place.below, place.low, kappa),
             place.lift,
-            stored(slack) * rise,
+            slack * rise,
             divide(dof2, rise * rise),
             divide(partial, rise),
             divide(spread, rise),
-            stored(bias),
+            bias,
         )
 
     def _slope(self, kappa: Array, member: Array | None) -> tuple[Array, Array, Array]:

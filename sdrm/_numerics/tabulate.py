@@ -126,7 +126,10 @@ def _sample(modes: AbstractModes, top: Array, panels: int, ends: Array) -> tuple
     a, b = 1 / (1 + ratio), 1 / (1 + 1 / ratio)
     padded = jnp.pad(weights, ((targets - 1, targets - 1), (0, 0)))
     windows = padded[np.arange(targets)[:, None] - distances + targets - 1].reshape(targets, -1)
-    inside = Moments(*(matmul(windows, jnp.asarray(k, dtype)) for k in (a, b, a * a, a * b, b * b)))
+    aa, ab, bb = jnp.split(
+        matmul(windows, jnp.asarray(np.hstack([a * a, a * b, b * b]), dtype)), 3, axis=1
+    )
+    inside = Moments(aa + ab, ab + bb, aa, ab, bb)
     values = top * jnp.asarray(np.exp(_node_logs(-panels, panels, nodes)).ravel(), dtype)
     return inside, ListedModes(values, weights.ravel()).moments(ends, zero)
 

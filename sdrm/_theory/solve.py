@@ -20,15 +20,16 @@ from sdrm._numerics.arguments import (
 )
 from sdrm._numerics.chunks import map_points, vmapped_copies
 from sdrm._numerics.modes import FEW_MODES
-from sdrm._numerics.sums import DIRECT_BUDGET, AbstractSums, DirectSums
+from sdrm._numerics.sums import AbstractSums, DirectSums
 from sdrm._numerics.tabulate import listed_span, tabulate
 from sdrm._theory.chain import Chain, covered, find_root, solution
 from sdrm._theory.errors import errors
 
 Method = Literal["auto", "direct", "table"]
 
-# Points solved at once from tables: their intermediate arrays should stay in cache.
-_CHUNK = 2**13
+# Points solved at once from tables. On a CPU, enough for XLA to use several cores, and few enough
+# to stay in cache. An accelerator pays for each kernel that it launches, so it takes more.
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**20
 # A table costs about as much as this many terms of a direct sum at every Newton step.
 _TABLE_COST = 2**15
 
@@ -133,4 +134,5 @@ def solve(
 
     cost = max(each.cost for each in sums if each is not None)
     points = (stages, ridge, task.noise, (*faults, ridge_fault))
-    return map_points(solve_points, points, min(_CHUNK, -(-DIRECT_BUDGET // cost)))
+    chunk = _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
+    return map_points(solve_points, points, min(chunk, -(-4 * chunk // cost)))

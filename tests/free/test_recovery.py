@@ -32,7 +32,7 @@ def test_a_power_laws_unseen_tail_gives_the_right_kappa():
         sdrm.predict(sdrm.Task(spectrum, truth), 300, 0.0).kappa
         for spectrum in (recovered, sdrm.Spectrum.from_eigenvalues(truth))
     )
-    assert got == pytest.approx(expected, rel=0.1)
+    assert got == pytest.approx(float(expected), rel=0.1)
 
 
 def test_more_eigenvalues_than_samples_are_refused():
