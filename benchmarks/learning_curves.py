@@ -110,17 +110,20 @@ def main() -> None:
     values, power = modes(10**4)
     small, samples = sdrm.Task.from_spectrum(values, power, noise=NOISE), SAMPLES.ravel()
 
-    def curve():
-        return sdrm.predict(small, samples, 1e-6, [sdrm.GaussianLayer(3000)])
+    def curve(task, samples):
+        return sdrm.predict(task, samples, 1e-6, [sdrm.GaussianLayer(3000)])
 
     def looped():
         return baselines.numpy_newton(values, power, NOISE, samples, 3000, 1e-6)
 
-    ours = warm(curve, 101)
-    print(
-        f"100 points, 10⁴ eigenvalues: {ours * 1e3:.2f} ms, {warm(looped) / ours:.1f} times as "
-        f"fast as a NumPy Newton loop, and within {disagreement(curve(), looped()):.0e} of it"
-    )
+    baseline, compiled = warm(looped, 21), jax.jit(curve)
+    print(f"100 points, 10⁴ eigenvalues: a NumPy Newton loop takes {baseline * 1e3:.1f} ms")
+    for name, call in {"predict": curve, "predict under jit": compiled}.items():
+        ours = warm(lambda call=call: call(small, samples), 101)
+        print(
+            f"  {name}: {ours * 1e3:.2f} ms, {baseline / ours:.1f} times as fast, "
+            f"and within {disagreement(call(small, samples), looped()):.0e} of it"
+        )
 
 
 if __name__ == "__main__":
