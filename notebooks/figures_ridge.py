@@ -12,7 +12,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import sdrm
-from sdrm.plot import error_terms, learning_curve, renormalization, stacked_variances
+from sdrm.plot import error_terms, renormalization, stacked_variances
 
 jax.config.update("jax_enable_x64", True)
 QUICK = "SDRM_QUICK" in os.environ
@@ -21,8 +21,8 @@ QUICK = "SDRM_QUICK" in os.environ
 def compare(task, low, high, ridge):
     """Theory on a fine grid of sample counts, and real fits at a few of them."""
     samples = np.geomspace(low, high, 200)
-    at = [2 * low] if QUICK else np.geomspace(low, min(high, 1500), 8).round()
-    real = sdrm.simulate(task, at, ridge, key=0, trials=2 if QUICK else 20)
+    at = [2 * low] if QUICK else np.geomspace(low, min(high, 1000), 7).round()
+    real = sdrm.simulate(task, at, ridge, key=0, trials=2 if QUICK else 12)
     return samples, sdrm.predict(task, samples, ridge), {"simulation": real, "simulated_at": at}
 
 
@@ -68,9 +68,7 @@ stacked_variances(samples, sdrm.predict(isotropic, samples, 0.02))
 for ax, capacity in zip(panels(), (1.2, 2.5), strict=True):
     task = sdrm.Task.power_law(capacity, 0.5, dim=4000)
     samples, theory, real = compare(task, 10, 1500, 1e-6)
-    learning_curve(samples, samples**-capacity, label=f"P^-{capacity}", ax=ax).lines[-1].set(
-        ls="--", color="grey"
-    )
+    ax.plot(samples, samples**-capacity, "k--", linewidth=1, label=f"$P^{{-{capacity}}}$")
     renormalization(samples, theory, dim=4000, title=f"capacity {capacity}", ax=ax, **real)
 
 # %% [markdown]
@@ -80,7 +78,7 @@ for ax, capacity in zip(panels(), (1.2, 2.5), strict=True):
 for ax, source in zip(panels(), (0.4, 1.5), strict=True):
     task = sdrm.Task.power_law(1.3, source, dim=4000)
     samples, theory, real = compare(task, 10, 1500, 1e-6)
+    exponent = 2 * 1.3 * min(source, 1)
+    law = 2 * theory.excess_error[100] * (samples / samples[100]) ** -exponent
+    ax.plot(samples, law, "k--", linewidth=1, label=f"$P^{{-{exponent:g}}}$")
     error_terms(samples, theory, title=f"source {source}", ax=ax, **real)
-    law = theory.excess_error[100] * (samples / samples[100]) ** (-2 * 1.3 * min(source, 1))
-    ax.plot(samples, 2 * law, "--", color="grey")
-    ax.set_ylim(bottom=theory.excess_error[-1] / 30)

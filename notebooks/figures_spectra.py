@@ -2,7 +2,7 @@
 # # Spectra of random matrices: Figures 1 to 4
 #
 # After Atanasov, Zavatone-Veth and Pehlevan (2024), arXiv:2405.00592. Lines are exact densities,
-# and each histogram is one sampled matrix.
+# and histograms are sampled matrices.
 
 # %%
 import os
@@ -20,8 +20,8 @@ QUICK = "SDRM_QUICK" in os.environ
 SIZE = 100 if QUICK else 1000
 
 
-def show(law, x, size=SIZE, **options):
-    eigenvalues = np.linalg.eigvalsh(law.sample(jax.random.key(0), size))
+def show(law, x, size=SIZE, draws=1, **options):
+    eigenvalues = np.linalg.eigvalsh(law.sample(jax.random.key(0), size, batch=(draws,)))
     return density(x, law.density(x), eigenvalues=eigenvalues, **options)
 
 
@@ -68,5 +68,5 @@ for ax, ratio in zip(panels(3), [0.1, 0.8, 4], strict=True):
 # %%
 law, x = free.DeepWishart([200, 1000, 6000]), np.linspace(3, 75, 512)
 for ax, scale in zip(panels(2), ["linear", "log"], strict=True):
-    show(law, x, 3 * SIZE, title="widths 200, 1000, 6000", ax=ax).set_yscale(scale)
+    show(law, x, 3 * SIZE // 2, 20, title="widths 200, 1000, 6000", ax=ax).set_yscale(scale)
     ax.autoscale(axis="y")

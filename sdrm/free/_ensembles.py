@@ -152,7 +152,15 @@ class Wishart(AbstractSampled):
         sample_correlation: That of the samples' covariance $K$; by default, the identity's.
     """
 
-    __init__ = AbstractSampled.__init__  # Restated, or type checkers invent one from the fields.
+    # Restated in each ensemble, or type checkers and the manual invent one from the fields.
+    def __init__(
+        self,
+        ratio: ArrayLike,
+        spectrum: Spectrum | None = None,
+        *,
+        sample_correlation: Spectrum | None = None,
+    ) -> None:
+        super().__init__(ratio, spectrum, sample_correlation=sample_correlation)
 
     def _node(self) -> AbstractNode:
         ratio = checked(self.ratio, POSITIVE)
@@ -174,7 +182,14 @@ class Gram(AbstractSampled):
         sample_correlation: That of the samples' covariance $K$; by default, the identity's.
     """
 
-    __init__ = AbstractSampled.__init__
+    def __init__(
+        self,
+        ratio: ArrayLike,
+        spectrum: Spectrum | None = None,
+        *,
+        sample_correlation: Spectrum | None = None,
+    ) -> None:
+        super().__init__(ratio, spectrum, sample_correlation=sample_correlation)
 
     def _node(self) -> AbstractNode:
         ratio = checked(self.ratio, POSITIVE)
@@ -243,7 +258,8 @@ class DeepWishart(AbstractDeep):
         spectra: For each layer, the spectrum of its column covariance, or None if it is white.
     """
 
-    __init__ = AbstractDeep.__init__
+    def __init__(self, widths: Any, spectra: Sequence[Spectrum | None] | None = None) -> None:
+        super().__init__(widths, spectra)
 
     def _node(self) -> AbstractNode:
         widths, node = checked(self.widths, POSITIVE), None
@@ -265,7 +281,8 @@ class DeepGram(AbstractDeep):
         spectra: For each layer, the spectrum of its column covariance, or None if it is white.
     """
 
-    __init__ = AbstractDeep.__init__
+    def __init__(self, widths: Any, spectra: Sequence[Spectrum | None] | None = None) -> None:
+        super().__init__(widths, spectra)
 
     def _node(self) -> AbstractNode:
         widths, node = checked(self.widths, POSITIVE), _spectrum_node(self.spectra[-1])

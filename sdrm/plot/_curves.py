@@ -39,6 +39,7 @@ def learning_curve(
     stderr: ArrayLike | None = None,
     measured_at: ArrayLike | None = None,
     label: str | Sequence[str] | None = None,
+    color: str | None = None,
     xlabel: str = "samples",
     ylabel: str = "test error",
     title: str | None = None,
@@ -54,6 +55,7 @@ def learning_curve(
         stderr: Their standard errors, drawn as bars.
         measured_at: Their horizontal values, if those are not `x`.
         label: A legend entry for each curve.
+        color: One colour for all the curves; by default, each takes the next.
         xlabel: The horizontal axis's name.
         ylabel: The vertical axis's name.
         title: A heading.
@@ -78,18 +80,18 @@ def learning_curve(
         (line,) = ax.plot(
             x[order],
             curve[order],
-            color=shades[i] if count >= len(COLORS) else None,
+            color=color or (shades[i] if count >= len(COLORS) else None),
             linewidth=1.8,
             marker="_" if len(x) == 1 else None,
             label=literal(labels[i]) if labels is not None and i in named else None,
         )
-        color = line.get_color()
+        own = line.get_color()
         if bounds is not None:
             low, high = (bound[i, order] for bound in bounds)
-            ax.fill_between(x[order], low, high, color=color, alpha=0.18, linewidth=0)
+            ax.fill_between(x[order], low, high, color=own, alpha=0.18, linewidth=0)
         if points is not None:
             bar = None if bars is None else bars[i]
-            ax.errorbar(at, points[i], bar, fmt="o", color=color, ms=4.5, mfc="white", elinewidth=1)
+            ax.errorbar(at, points[i], bar, fmt="o", color=own, ms=4.5, mfc="white", elinewidth=1)
     ax.set_xscale("log" if (x > 0).all() else "linear")
     if (curves > 0).any():
         ax.set_yscale("log", nonpositive="mask" if band is None else "clip")

@@ -101,7 +101,5 @@ def _draw(
             "stderr": stderr,
             "measured_at": at,
         }
-    ax.set_prop_cycle(color=[color])
     names = {"xlabel": ax.get_xlabel(), "ylabel": ax.get_ylabel()}
-    learning_curve(x, np.asarray(values) / unit, label=label, ax=ax, **names, **points)
-    ax.set_prop_cycle(color=COLORS)
+    learning_curve(x, np.asarray(values) / unit, label=label, color=color, ax=ax, **names, **points)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+import sdrm
 from sdrm import plot
 
 X = np.array([10.0, 100, 1000])
@@ -69,6 +70,26 @@ def test_the_stack_reaches_the_excess_error_and_omits_absent_terms(ax):
     assert len(ax.collections) == 3
     top = ax.collections[-1].get_paths()[0].vertices
     assert [top[top[:, 0] == x, 1].max() for x in X] == [5, 5, 2]
+
+
+@pytest.mark.parametrize(
+    ("draw", "labels", "field"),
+    [
+        (plot.error_terms, ["excess error", "training error", "bias²", "data"], "excess_error"),
+        (plot.renormalization, ["κ₁", "df₁", "df₂", "γ₁"], "kappa_data"),
+    ],
+)
+def test_each_part_of_a_prediction_has_its_own_colour(draw, labels, field, ax):
+    theory = sdrm.predict(sdrm.Task.from_spectrum([1.0], [1.0], [50]), X, 0.1)
+    mean = SimpleNamespace(**vars(theory), gcv=theory.test_error)
+    stderr = SimpleNamespace(**dict.fromkeys(vars(mean), np.zeros(3)))
+    draw(X, theory, simulation=SimpleNamespace(mean=mean, stderr=stderr), ax=ax)
+    lines = [line for line in ax.lines if line.get_label() in labels]
+    assert [line.get_label() for line in lines] == labels
+    assert len({mpl.colors.to_hex(line.get_color()) for line in lines}) == len(labels)
+    for line in ax.lines[:2]:  # The first curve, and its points.
+        np.testing.assert_array_equal(np.float64(line.get_ydata()), getattr(theory, field))
+        assert line.get_color() == lines[0].get_color()
 
 
 def test_a_heat_map_centres_its_cells_and_colours_infinity_as_the_top(ax):
