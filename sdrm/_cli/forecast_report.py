@@ -115,7 +115,7 @@ def _goal(answers: Answers) -> str:
     if np.isinf(needed.low):
         return f"{goal} is out of this model's reach, even with {HORIZON:,} times the data."
     if np.isinf(needed.samples):
-        return f"{goal} is probably out of reach, and takes at least {_rows(needed.low)} rows."
+        return f"{goal} is probably out of reach; at best it takes {_rows(needed.low)} rows."
     upper = "or more" if np.isinf(needed.high) else f"to {_rows(needed.high)}"
     doubt = "" if needed.supported else ", but that is more than the pilot can vouch for"
     return f"{goal} takes about {_rows(needed.samples)} rows ({_rows(needed.low)} {upper}){doubt}."

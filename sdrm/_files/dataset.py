@@ -1,5 +1,6 @@
 """Reading a data set: a matrix of inputs, and targets that are numbers or class labels."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -85,7 +86,8 @@ def _from_table(table: Table, target: Sequence[str], drop: Sequence[str], classe
     dropped = {table.column(name) for name in drop}
     targets = list(dict.fromkeys(table.column(name) for name in target))
     kept = [name for name in table.names if name not in dropped]
-    targets = targets or ([usual] if (usual := match(kept, *TARGET_NAMES)) else kept[-1:])
+    usual = match(kept, *TARGET_NAMES)
+    targets = targets or ([usual] if usual else kept[-1:])
     inputs = [name for name in kept if name not in targets]
     if not inputs:
         raise ValueError(f"{table.path} needs at least two columns: the inputs, then the target")
@@ -95,7 +97,13 @@ def _from_table(table: Table, target: Sequence[str], drop: Sequence[str], classe
             problem = f"{word!r:.40} is text, but inputs must be numbers; see --drop and --target"
             raise table.fault(name, position, problem)
     title = ", ".join(targets) if table.named else f"column {', '.join(targets)}"
-    return _with_targets(table.matrix(inputs), table, targets, title, classes)
+    data = _with_targets(table.matrix(inputs), table, targets, title, classes)
+    if table.named and not target and not usual:
+        warnings.warn(
+            f"{table.path}: took the last column, {title!r:.40}, as the target; see --target",
+            stacklevel=2,
+        )
+    return data
 
 
 def _from_arrays(

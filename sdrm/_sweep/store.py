@@ -107,8 +107,8 @@ def _create(path: Path, record: Record, layout: Layout, dtypes: Mapping[str, np.
     free = shutil.disk_usage(path.parent).free
     if needed > free:
         raise ValueError(
-            f"this sweep takes up to {needed / 1e9:,.1f} GB, and {path.parent} has "
-            f"{free / 1e9:,.1f} GB free; keep fewer fields, or reduce over an axis"
+            f"this sweep takes up to {needed / 1e9:.3g} GB, and {path.parent} has "
+            f"{free / 1e9:.3g} GB free; keep fewer fields, or reduce over an axis"
         )
     # The store takes its name only when it is whole; one that it replaces leaves with the folder.
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".sdrm-") as folder:

@@ -18,13 +18,15 @@ def file(tmp_path):
 def test_the_target_is_a_usual_name_or_the_last_column_unless_chosen(file):
     assert read_dataset(file("a,Label,b\n1,2,3\n4,5,6\n")).y.tolist() == [[2], [5]]
     assert read_dataset(file("1,2,3\n4,5,6\n")).y.tolist() == [[3], [6]]
+    with pytest.warns(UserWarning, match="took the last column, 'b', as the target"):
+        assert read_dataset(file("a,b\n1,2\n4,5\n")).y.tolist() == [[2], [5]]
     data = read_dataset(file("id,a,b,c\nu,1,2,3\nv,4,5,6\n"), target=["A", "3"], drop=["id"])
     assert (data.x.tolist(), data.y.tolist()) == ([[3], [6]], [[1, 2], [4, 5]])
 
 
 def test_labels_become_a_centred_one_hot_code(file):
-    words = read_dataset(file("a,kind\n1,cat\n2,dog\n3, Cat\n"))
-    numbers = read_dataset(file("a,kind\n1,3\n2,7\n3,3.0\n"), classes=True)
+    words = read_dataset(file("a,class\n1,cat\n2,dog\n3, Cat\n"))
+    numbers = read_dataset(file("a,class\n1,3\n2,7\n3,3.0\n"), classes=True)
     assert (words.classes, numbers.classes) == (("cat", "dog"), ("3", "7"))
     assert words.y.tolist() == numbers.y.tolist() == [[0.5, -0.5], [-0.5, 0.5], [0.5, -0.5]]
 
