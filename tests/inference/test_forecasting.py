@@ -222,6 +222,13 @@ def test_notes_name_what_is_wrong_with_a_pilot(pilot, fitted):
     assert "The worst 4 of the 400 rows" in repr(from_gram(gram, y + 50 * np.eye(*y.shape)))
 
 
+def test_a_note_asks_for_the_intercept_that_centred_inputs_need():
+    x = np.random.default_rng(0).standard_normal((200, 3))
+    labels = np.where(x[:, 0] > 0, "yes", "no")
+    assert "fit an intercept" in sdrm.forecast(x, labels).notes[0]
+    assert sdrm.forecast(x, labels, intercept=True).notes == ()
+
+
 def test_progress_counts_to_its_total(pilot):
     calls = []
     from_gram(*pilot, progress=lambda done, total: calls.append((done, total)))

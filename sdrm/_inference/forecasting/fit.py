@@ -91,7 +91,7 @@ def forecast(
     )
     report(3, 3)
     loo = _weakly_typed(pilot.error.min())
-    notes = _notes(pilot, distinct, np.asarray(data.y).var(axis=0).sum())
+    notes = _notes(pilot, distinct, np.asarray(data.y), bool(intercept))
     return Forecast(data.kernel, data.samples, loo, notes, surface)
 
 
@@ -141,11 +141,14 @@ def _most_modes(data: Dataset, path: RidgePath, distinct: int, rank: int | None)
     return None if rank is None else float(rank + path.intercept)
 
 
-def _notes(pilot: Pilot, distinct: int, constant_error: float) -> tuple[str, ...]:
+def _notes(pilot: Pilot, distinct: int, y: np.ndarray, intercept: bool) -> tuple[str, ...]:
     rows = pilot.samples + 1
     losses = np.sort(pilot.losses[np.argmin(pilot.error)])
     worst = max(rows // 100, 1)
     share = losses[-worst:].sum() / losses.sum()
+    constant_error, offset = y.var(axis=0).sum(), np.sum(y.mean(axis=0) ** 2)
+    no_gain = pilot.error.min() > 0.98 * constant_error
+    off_centre = not intercept and offset > 0.1 * constant_error
     notes = {
         f"The pilot has only {rows} rows, and intervals from fewer than {_FEW_ROWS} are rough.": (
             rows < _FEW_ROWS
@@ -155,6 +158,8 @@ def _notes(pilot: Pilot, distinct: int, constant_error: float) -> tuple[str, ...
         f"The worst {worst} of the {rows:,} rows hold {share:.0%} of the error. Rarer and worse "
         "rows may be missing from the pilot, and the interval cannot allow for them.": share > 0.4,
         "No ridge does clearly better on the pilot than a constant: it shows no signal to "
-        "extrapolate.": pilot.error.min() > 0.98 * constant_error,
+        "extrapolate.": no_gain and not off_centre,
+        "No ridge does clearly better on the pilot than a constant, and the target's mean is not "
+        "zero: fit an intercept.": no_gain and off_centre,
     }
     return tuple(note for note, applies in notes.items() if applies)
