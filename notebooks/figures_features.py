@@ -17,20 +17,20 @@ from sdrm.plot import error_terms, learning_curve, renormalization, stacked_vari
 
 jax.config.update("jax_enable_x64", True)
 QUICK = "SDRM_QUICK" in os.environ
-TRIALS = 2 if QUICK else 16
+TRIALS = 2 if QUICK else 12
 
 
-def compare(task, layers, ridge, low=10, high=1000):
-    """Theory and real fits over sample counts. `ridge` is a function of the count."""
+def compare(task, layers, ridge, decay=0, low=10, high=1000):
+    """Theory and real fits over sample counts P, at a ridge that falls as P^-decay."""
     samples = np.geomspace(low, high, 200)
-    at = np.array([20]) if QUICK else np.geomspace(low, min(high, 1000), 7).round()
-    real = sdrm.simulate(task, at, ridge(at), layers, key=0, trials=TRIALS)
-    theory = sdrm.predict(task, samples, ridge(samples), layers)
+    at = np.array([20]) if QUICK else np.geomspace(low, min(high, 600), 6).round()
+    real = sdrm.simulate(task, at, ridge / at**decay, layers, key=0, trials=TRIALS)
+    theory = sdrm.predict(task, samples, ridge / samples**decay, layers)
     return samples, theory, {"simulation": real, "simulated_at": at}
 
 
 def panels(count=2):
-    return plt.subplots(1, count, figsize=(6 * count, 4.2), layout="constrained")[1]
+    return plt.subplots(1, count, figsize=(7 * count, 4.2), layout="constrained")[1]
 
 
 def guide(ax, x, through, slope):
@@ -44,7 +44,7 @@ def guide(ax, x, through, slope):
 
 # %%
 isotropic, narrow = Task.from_spectrum([1.0], [1.0], [300], noise=0.25), [GaussianLayer(150)]
-samples, theory, real = compare(isotropic, narrow, lambda p: 1e-3 + 0 * p)
+samples, theory, real = compare(isotropic, narrow, 1e-3)
 left, right = panels()
 renormalization(samples, theory, dim=300, ax=left, **real)
 error_terms(samples, theory, ax=right, **real).set_ylim(1e-3, 50)
@@ -54,7 +54,7 @@ error_terms(samples, theory, ax=right, **real).set_ylim(1e-3, 50)
 # The terms that involve both the data and the features make the peak.
 
 # %%
-stacked_variances(samples, sdrm.predict(isotropic, samples, 0.02 + 0 * samples, narrow))
+stacked_variances(samples, sdrm.predict(isotropic, samples, 0.02, narrow))
 
 # %% [markdown]
 # ## Figure 12: variance over features takes over when $r > 1/2$
@@ -62,15 +62,14 @@ stacked_variances(samples, sdrm.predict(isotropic, samples, 0.02 + 0 * samples, 
 # %%
 smooth = Task.power_law(1.3, 1.0, dim=2000)
 for ax, depth in zip(panels(), (1, 2), strict=True):
-    samples, theory, real = compare(
-        smooth, [GaussianLayer(400)] * depth, lambda p: 0.1 / p, high=1e4
-    )
+    samples, theory, real = compare(smooth, [GaussianLayer(400)] * depth, 0.1, decay=1, high=1e4)
     error_terms(samples, theory, title=f"depth {depth}", ax=ax, **real).set_ylim(1e-8, 0.1)
 
 # %% [markdown]
 # ## Figure 13: structured weights slow the approach to infinite width
-# At $P = 10$, the variance over features falls as $N^{-c}$, where $c$ is $(1 - \alpha_\ell) /
-# \alpha_\ell$ clipped to $[0, 1]$.
+# With as few samples as $P = 10$, the variance over features falls as $N^{-c}$ (dashed), where $c$
+# is $2 - 2\alpha_\ell$ clipped to $[0, 1]$. The paper's $(1 - \alpha_\ell) / \alpha_\ell$ needs
+# $P \gg N^{1 - \alpha_\ell}$.
 
 # %%
 widths, at = np.geomspace(30, 1e6, 60), [100] if QUICK else [40, 200, 1000]
@@ -95,18 +94,20 @@ for exponent in 0.3, 0.7, 0.85, 1.3:
         ax=ax,
         **points,
     )
-    guide(ax, widths[30:], theory[-1], -np.clip(1 / exponent - 1, 0, 1))
+    guide(ax, widths[30:], 1.4 * theory[-1], -np.clip(2 - 2 * exponent, 0, 1))
 
 # %% [markdown]
 # ## Figure 14: a ridge schedule $\lambda \sim 1/P$
 # Left: ridge-limited bias gives way to variance over features. Right: the ridge mitigates noise.
+# Dashed lines fall as $P^{-2}$, like the bias, and as $P^{-1/3}$, like either variance.
 
 # %%
 for ax, noise in zip(panels(), (0.0, 0.05), strict=True):
     task = Task.power_law(1.5, 1.0, dim=2000, noise=noise)
-    samples, theory, real = compare(task, [GaussianLayer(400)], lambda p: 1 / p, high=1e5)
+    samples, theory, real = compare(task, [GaussianLayer(400)], 1, decay=1, high=1e5)
     error_terms(samples, theory, title=f"label noise {noise}", ax=ax, **real).set_ylim(1e-8, 0.1)
-    guide(ax, samples[120:], 2 * theory.excess_error[-1], -1 / 3)
+    guide(ax, samples[:60], 0.5 * theory.bias[59], -2)
+    guide(ax, samples[30:80], 1.5 * theory.excess_error[79], -1 / 3)
 
 # %% [markdown]
 # ## Figure 15: nonlinear features on isotropic inputs
@@ -114,7 +115,7 @@ for ax, noise in zip(panels(), (0.0, 0.05), strict=True):
 
 # %%
 relu = [sdrm.NonlinearLayer(150, jax.nn.relu)]
-samples, theory, real = compare(isotropic, relu, lambda p: 1e-6 + 0 * p)
+samples, theory, real = compare(isotropic, relu, 1e-6)
 left, right = panels()
 renormalization(samples, theory, dim=300, ax=left, **real)
 error_terms(samples, theory, ax=right, **real).set_ylim(1e-3, 50)
@@ -123,13 +124,15 @@ error_terms(samples, theory, ax=right, **real).set_ylim(1e-3, 50)
 # ## Figure 16: feature noise acts as a ridge that falls as $1/P$
 
 # %%
-axes = plt.subplots(2, 2, figsize=(12, 8.4), layout="constrained")[1].ravel()
+axes = plt.subplots(2, 2, figsize=(14, 8.4), layout="constrained")[1].ravel()
 settings = [(0.3, 0.0, "r = 0.3"), (1.0, 0.0, "r = 1: a plateau"), (0.3, 0.1, "label noise")]
 for ax, (source, noise, title) in zip(axes[1:], settings, strict=True):
     task, noisy = (
         Task.power_law(2.0, source, dim=2000, noise=noise),
         [GaussianLayer(1200, noise=2e-4)],
     )
-    samples, theory, real = compare(task, noisy, lambda p: 0 * p, low=2, high=1100)
+    samples, theory, real = compare(task, noisy, 0, low=2, high=1100)
     error_terms(samples, theory, title=title, ax=ax, **real).set_ylim(1e-6, 3)
-renormalization(samples, theory, dim=2000, title="from P^-2 to 1/P", ax=axes[0], **real)
+renormalization(
+    samples, theory, dim=2000, title="κ falls as 1/P², and then as 1/P", ax=axes[0], **real
+)

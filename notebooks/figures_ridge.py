@@ -27,7 +27,7 @@ def compare(task, low, high, ridge):
 
 
 def panels(count=2):
-    return plt.subplots(1, count, figsize=(6 * count, 4.2), layout="constrained")[1]
+    return plt.subplots(1, count, figsize=(7 * count, 4.2), layout="constrained")[1]
 
 
 # %% [markdown]
@@ -82,3 +82,4 @@ for ax, source in zip(panels(), (0.4, 1.5), strict=True):
     law = 2 * theory.excess_error[100] * (samples / samples[100]) ** -exponent
     ax.plot(samples, law, "k--", linewidth=1, label=f"$P^{{-{exponent:g}}}$")
     error_terms(samples, theory, title=f"source {source}", ax=ax, **real)
+    ax.set_ylim(theory.excess_error[-1] / 30, 1)  # The training error is far below.

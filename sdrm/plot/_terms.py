@@ -43,7 +43,7 @@ def error_terms(
         gcv = mean.gcv - (mean.test_error - mean.excess_error)
         at = x if simulated_at is None else simulated_at
         ax.plot(np.ravel(at), np.ravel(gcv), "^", color="black", ms=4, label="GCV", zorder=1)
-    legend(ax)
+    legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 
