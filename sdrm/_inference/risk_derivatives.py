@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 
 from sdrm._numerics.ridge_path import EIGENVALUE_ROUND_OFF, RidgePath
 from sdrm._numerics.ridge_solve import FitErrors, at_least, feature_errors, gram_errors
+from sdrm._numerics.static_jvp import custom_jvp
 
 _ENTRIES_AT_ONCE = 2**22
 
@@ -28,7 +29,7 @@ def over_ridges(function: Callable[[Array], Any], ridges: Float[Array, " L"], en
     return jax.lax.map(jax.checkpoint(function), ridges, batch_size=at_once)  # pyright: ignore[reportPrivateImportUsage]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+@custom_jvp(static=2)
 def path_errors(
     order: int, linear: bool, path: RidgePath, inputs: Array, y: Array, ridges: Float[Array, " L"]
 ) -> FitErrors:

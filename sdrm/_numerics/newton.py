@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool
 
 from sdrm._numerics.arithmetic import rough_log, stored
 from sdrm._numerics.elementwise_solve import solve_elementwise
+from sdrm._numerics.static_jvp import custom_jvp
 
 Unknowns = tuple[Array, ...]
 
@@ -104,7 +105,7 @@ def implicit_root(
     return _solution(residual, root, jax.lax.stop_gradient(scales), parameters)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@custom_jvp(static=1)
 def _solution(residual: Callable, root: Unknowns, scales: Unknowns, parameters: Any) -> Unknowns:
     return root
 

@@ -9,6 +9,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
 from sdrm._numerics.arithmetic import matmul
+from sdrm._numerics.static_jvp import custom_jvp
 
 Sums = tuple[tuple[Array, Array], ...]
 
@@ -20,7 +21,7 @@ def resolvent_sums(z: Array, values: Array, weights: Array) -> tuple[Array, Arra
     return g * per_unit, t
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@custom_jvp(static=1)
 def _power_sums(order: int, z: Array, values: Array, weights: Array, per_unit: Array) -> Sums:
     """Σ w / (z - s)^k and Σ w s / (z - s)^k for k = 1 to `order`, with z and s times `per_unit`.
 

@@ -158,7 +158,8 @@ class Forecast(eqx.Module):
         wanted = as_float("test_error", test_error, POSITIVE)
         ridge, width = _options(ridge, width)
         shape = _shape(test_error=wanted, ridge=ridge, width=width)
-        sizes = np.geomspace(1, HORIZON * self.samples, CURVE_POINTS).tolist()
+        # Python floats take on the forecast's precision; a NumPy array would impose its own.
+        sizes: Any = np.geomspace(1, HORIZON * self.samples, CURVE_POINTS).tolist()
         curve = self.predict(sizes, *(v if v is None else v[..., None] for v in (ridge, width)))
         return _crossings(curve, jnp.broadcast_to(wanted, shape))
 
