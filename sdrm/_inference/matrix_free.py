@@ -22,8 +22,8 @@ from sdrm._model.result import AbstractResult
 from sdrm._numerics.arguments import POSITIVE, as_count, as_float, as_scalar
 from sdrm._numerics.arithmetic import matmul
 from sdrm._numerics.bootstrap import as_key
+from sdrm._numerics.eigen import NEGATIVE_TOLERANCE
 from sdrm._numerics.lanczos import Rule, bracketing_rules
-from sdrm._numerics.ridge_path import NEGATIVE_TOLERANCE
 
 _KERNEL_ENTRIES_AT_ONCE = 2**22
 _LEAST_ROWS_AT_ONCE = 128

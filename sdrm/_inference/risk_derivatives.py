@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
-from sdrm._numerics.ridge_path import EIGENVALUE_ROUND_OFF, RidgePath
+from sdrm._numerics.eigen import EIGENVALUE_ROUND_OFF
+from sdrm._numerics.ridge_path import RidgePath
 from sdrm._numerics.ridge_solve import FitErrors, at_least, feature_errors, gram_errors
 from sdrm._numerics.static_jvp import custom_jvp
 

@@ -10,7 +10,7 @@ from sdrm._model.dataset import prepare, require_gram
 from sdrm._model.spectrum import LARGEST_MATRIX
 from sdrm._numerics.arguments import FINITE, NON_NEGATIVE, as_float, cast, common_dtype, require
 from sdrm._numerics.arithmetic import divide_or, matmul
-from sdrm._numerics.eigen import aligned_eigh, round_off
+from sdrm._numerics.eigen import eigh_for_targets
 
 
 def of_data(x: Any, y: Any) -> tuple[Array, Array, Array | None, Array]:
@@ -85,13 +85,9 @@ def of_feature_map(
 @jax.jit
 def _decompose(matrix: Array, targets: Array) -> tuple[Array, Array, Array]:
     """Descending eigenvalues with round-off set to zero, the targets in their basis, and that."""
-    values, vectors = aligned_eigh(matrix, targets)
+    values, vectors = eigh_for_targets(matrix, targets)
     values, vectors = values[::-1], vectors[:, ::-1]
-    return (
-        jnp.where(abs(values) <= round_off(values), 0, values),
-        matmul(vectors.T, targets),
-        vectors,
-    )
+    return values, matmul(vectors.T, targets), vectors
 
 
 def _apply(covariance: Array, columns: Array) -> Array:

@@ -1,4 +1,9 @@
-"""A symmetric eigendecomposition whose derivatives survive repeated eigenvalues."""
+"""Symmetric eigendecompositions: their round-off, and first derivatives at repeated eigenvalues.
+
+Through eigenvectors, the derivative of tr[Tᵀ f(M) T] has a term (tᵢ·tⱼ)(fᵢ - fⱼ)/(ηᵢ - ηⱼ) for each
+pair of modes, which cancels badly as ηᵢ nears ηⱼ. So derivatives turn each cluster of near
+eigenvalues to the basis in which tᵢ·tⱼ = 0, and leave those terms out.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -6,47 +11,73 @@ from jaxtyping import Array, Float
 
 from sdrm._numerics.arithmetic import matmul
 
+# Multiples of eps below which an eigenvalue is round-off.
+EIGENVALUE_ROUND_OFF = 8
+# A Gram matrix that was stored with few digits has negative eigenvalues up to this relative size.
+NEGATIVE_TOLERANCE = 1e-4
 
-def round_off(values: Float[Array, " dim"]) -> Array:
-    """The size below which a computed eigenvalue cannot be told from zero."""
-    relative = 2 * float(jnp.finfo(values.dtype).eps) * max(len(values), 16) ** 0.5
-    return relative * jnp.max(abs(jax.lax.stop_gradient(values)))
+
+def round_off(eigenvalues: Array, removed: Array | float = 0.0) -> Array:
+    """Round-off in a symmetric matrix's eigenvalues; `removed` is the size centring cancelled."""
+    largest = eigenvalues[-1] + abs(removed)
+    scale = largest + jnp.sum(eigenvalues) / len(eigenvalues) ** 0.5
+    observed = jnp.minimum(-2 * eigenvalues[0], NEGATIVE_TOLERANCE * largest)
+    return jnp.maximum(EIGENVALUE_ROUND_OFF * jnp.finfo(scale.dtype).eps * scale, observed)
 
 
 @jax.custom_jvp
-def aligned_eigh(
+def eigh_for_targets(
     matrix: Float[Array, "dim dim"], targets: Float[Array, "dim outputs"]
 ) -> tuple[Float[Array, " dim"], Float[Array, "dim dim"]]:
-    """Ascending eigenvalues and eigenvectors, with each eigenspace's basis aligned to the targets.
+    """Ascending eigenvalues, with round-off set to zero, and eigenvectors.
 
-    In that basis, the first derivative of any tr[Tᵀ f(M) T] needs no rotation within an eigenspace,
-    so leaving those singular terms out is exact.
+    `targets` is the T for which derivatives are to hold. It has no effect on the values.
     """
     values, vectors = jnp.linalg.eigh(matrix)
-    labels = _eigenspaces(values)
+    return jnp.where(abs(values) <= round_off(values), 0, values), vectors
+
+
+@jax.custom_jvp
+def _aligned_eigh(matrix: Array, targets: Array) -> tuple[Array, Array]:
+    """The same, with the targets' rows orthogonal within each cluster."""
+    values, vectors = eigh_for_targets(matrix, targets)
+    # Zeros carry no derivative, so they need no turning.
+    joined = _near(values[1:], values[:-1], len(values)) & (values[1:] != 0)
+    labels = jnp.cumsum(jnp.pad(~joined, (1, 0)))
     same = labels[:, None] == labels
 
-    def align() -> Array:
+    def align() -> tuple[Array, Array]:
         projections = matmul(vectors.T, targets)
         overlap = jnp.where(same, matmul(projections, projections.T), 0)
         power = jnp.sum(jnp.where(same, jnp.diag(overlap), 0), -1, keepdims=True)
         overlap = overlap / jnp.where(power > 0, 2 * power, 1)
         _, rotation = jnp.linalg.eigh(jnp.diag(labels.astype(values.dtype)) + overlap)
-        return matmul(vectors, jnp.where(same, rotation, 0))
+        rotation = jnp.where(same, rotation, 0)
+        # Rayleigh quotients move each sum only by the square of the cluster's width.
+        shift = jnp.sum(rotation**2 * (values[:, None] - values), 0)
+        return values + shift, matmul(vectors, rotation)
 
-    return values, jax.lax.cond(labels[-1] < len(values) - 1, align, lambda: vectors)
+    return jax.lax.cond(jnp.any(joined), align, lambda: (values, vectors))
 
 
-@aligned_eigh.defjvp
-def _aligned_eigh_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    values, vectors = aligned_eigh(*primals)
+def _eigh_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    values, vectors = _aligned_eigh(*primals)
     change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, vectors))
-    labels = _eigenspaces(jax.lax.stop_gradient(values))
-    same = labels[:, None] == labels
-    coupling = jnp.where(same, 0, 1 / jnp.where(same, 1, values - values[:, None]))
-    return (values, vectors), (jnp.diag(change), matmul(vectors, coupling * change))
+    near = _near(values[:, None], values, len(values))
+    coupling = jnp.where(near, 0, 1 / jnp.where(near, 1, values - values[:, None]))
+    d_values = jnp.where(values == 0, 0, jnp.diag(change))
+    return (values, vectors), (d_values, matmul(vectors, coupling * change))
 
 
-def _eigenspaces(values: Array) -> Array:
-    """A label for each ascending eigenvalue, shared by those that are equal up to round-off."""
-    return jnp.cumsum(jnp.diff(values, prepend=values[:1]) > round_off(values))
+eigh_for_targets.defjvp(_eigh_jvp)
+_aligned_eigh.defjvp(_eigh_jvp)
+
+
+def _near(first: Array, second: Array, dim: int) -> Array:
+    """Whether two eigenvalues belong to one cluster.
+
+    Splitting a pair costs a derivative eps / gap, and joining costs it the cluster's width, up to
+    `dim` gaps. The gap is relative, or the whole tail of a decaying spectrum would be one cluster.
+    """
+    eps = float(jnp.finfo(first.dtype).eps)
+    return abs(first - second) <= (eps / dim) ** 0.5 * jnp.maximum(abs(first), abs(second))

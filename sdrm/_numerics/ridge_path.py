@@ -13,12 +13,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from sdrm._numerics.arithmetic import divide, divide_or, matmul
+from sdrm._numerics.eigen import round_off
 
-# Multiples of eps below which an eigenvalue, or one minus a leverage, is round-off.
-EIGENVALUE_ROUND_OFF = 8
+# Multiples of eps below which one minus a leverage is round-off.
 _LEVERAGE_ROUND_OFF = 64
-# A Gram matrix that was stored with few digits has negative eigenvalues up to this relative size.
-NEGATIVE_TOLERANCE = 1e-4
 
 
 class _Modes(NamedTuple):
@@ -178,31 +176,23 @@ def _mean(rows: Array, intercept: bool) -> Array:
     return rows.mean(axis=0, keepdims=True) if intercept else jnp.zeros_like(rows[:1])
 
 
-def _resolution(eigenvalues: Array, removed: Array | float = 0.0) -> Array:
-    """Round-off in a symmetric matrix's eigenvalues; `removed` is the size centring cancelled."""
-    largest = eigenvalues[-1] + abs(removed)
-    scale = largest + jnp.sum(eigenvalues) / len(eigenvalues) ** 0.5
-    observed = jnp.minimum(-2 * eigenvalues[0], NEGATIVE_TOLERANCE * largest)
-    return jnp.maximum(EIGENVALUE_ROUND_OFF * jnp.finfo(scale.dtype).eps * scale, observed)
-
-
 def _gram_modes(gram: Array, removed: Array | float = 0.0) -> _Modes:
     eigenvalues, basis = jnp.linalg.eigh(gram / len(gram))
-    return _Modes(eigenvalues, basis, (basis / len(gram),), _resolution(eigenvalues, removed))
+    return _Modes(eigenvalues, basis, (basis / len(gram),), round_off(eigenvalues, removed))
 
 
 def _covariance_modes(x: Array) -> _Modes:
     eigenvalues, directions = jnp.linalg.eigh(matmul(x.T, x) / len(x))
     lengths = jnp.sqrt(jnp.maximum(eigenvalues, 0) * len(x))[None]
     basis = divide_or(matmul(x, directions), lengths, 0.0)
-    return _Modes(eigenvalues, basis, (directions * lengths / len(x),), _resolution(eigenvalues))
+    return _Modes(eigenvalues, basis, (directions * lengths / len(x),), round_off(eigenvalues))
 
 
 def _singular_modes(x: Array) -> _Modes:
     basis, lengths, directions = jnp.linalg.svd(x, full_matrices=False)
     basis, lengths, directions = basis[:, ::-1], lengths[::-1], directions[::-1].T
     readout = (directions * lengths[None] / len(x),)
-    return _Modes(lengths**2 / len(x), basis, readout, _resolution(lengths) ** 2 / len(x))
+    return _Modes(lengths**2 / len(x), basis, readout, round_off(lengths) ** 2 / len(x))
 
 
 def _assemble(modes: _Modes, y: Array, input_mean: Array, intercept: bool) -> RidgePath:

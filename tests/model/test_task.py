@@ -12,6 +12,11 @@ RNG = np.random.default_rng(0)
 KAPPA = 0.3
 
 
+def rotated(values):
+    basis = np.linalg.qr(RNG.normal(size=(len(values),) * 2))[0]
+    return basis * values @ basis.T
+
+
 def matrix_bias(covariance, teacher):
     """κ² wᵀ Σ (Σ + κ)⁻² w, with no eigenvectors."""
     missed = KAPPA * jnp.linalg.solve(covariance + KAPPA * jnp.eye(len(covariance)), teacher)
@@ -32,12 +37,43 @@ def test_a_data_set_as_its_population(shape):
 
 @pytest.mark.parametrize("values", [[1, 1, 1, 1], [2, 2, 0.5, 0.5], [3, 2, 1, 0.1]])
 def test_gradients_are_right_when_eigenvalues_repeat(values):
-    basis = np.linalg.qr(RNG.normal(size=(4, 4)))[0]
-    arguments = jnp.asarray(basis * values @ basis.T), jnp.asarray(RNG.normal(size=(4, 2)))
+    arguments = jnp.asarray(rotated(values)), jnp.asarray(RNG.normal(size=(4, 2)))
     got = jax.grad(lambda c, w: Task.from_covariance(c, w).sums(KAPPA).bias, (0, 1))(*arguments)
     want = jax.grad(lambda c, w: matrix_bias((c + c.T) / 2, w), (0, 1))(*arguments)
     for ours, theirs in zip(got, want, strict=True):
         assert_allclose(ours, theirs, atol=1e-11)
+
+
+@pytest.mark.parametrize("dim", [4, 40])
+def test_gradients_hold_at_every_gap_between_eigenvalues(precision, dim):
+    spreads = np.append(0, np.geomspace(1e-16, 0.1, 46))
+    covariances = np.stack([rotated(np.linspace(1, 1 + spread, dim)) for spread in spreads])
+    teacher, eps = RNG.normal(size=(dim, 2)), np.finfo(precision).eps
+    ours = jax.value_and_grad(lambda c: Task.from_covariance(c, teacher).sums(KAPPA).bias)
+    value, slope = map(np.asarray, jax.jit(jax.vmap(ours))(covariances))
+    theirs = jax.value_and_grad(lambda c: matrix_bias((c + c.T) / 2, teacher))
+    with jax.enable_x64(True):
+        want, want_slope = map(np.asarray, jax.jit(jax.vmap(theirs))(covariances))
+    assert_allclose(value, want, 100 * eps)
+    error, size = np.linalg.norm([slope - want_slope, want_slope], axis=(2, 3))
+    assert (error < 4 * (dim * eps) ** 0.5 * size).all()
+
+
+@pytest.mark.parametrize("capacity", [1.5, 2])
+def test_the_close_eigenvalues_of_a_long_tail_stay_apart(precision, capacity):
+    values, teacher = np.arange(1.0, 501) ** -capacity, RNG.normal(size=500)
+    covariance, kappa = rotated(values), values[100]
+    missed = kappa * np.linalg.solve(covariance + kappa * np.eye(500), teacher)
+    x = np.linalg.cholesky(covariance).T * 500**0.5
+    # Round-off of 8 eps in the matrix moves each of the bias's two resolvents by 8 eps / κ.
+    rtol = 16 * np.finfo(precision).eps / kappa
+    for task in (
+        Task.from_covariance(covariance, teacher),
+        Task.from_feature_map(covariance, teacher, np.eye(500)),
+        Task.from_data(x, x @ teacher),
+    ):
+        assert task.spectrum.rank == 500
+        assert_allclose(task.sums(kappa).bias, missed @ covariance @ missed, rtol)
 
 
 def test_a_fixed_noisy_feature_map_against_real_fits():
