@@ -17,7 +17,7 @@ from sdrm.plot import error_terms, learning_curve, renormalization, stacked_vari
 
 jax.config.update("jax_enable_x64", True)
 QUICK = "SDRM_QUICK" in os.environ
-TRIALS = 2 if QUICK else 12
+TRIALS, DIM = (2, 100) if QUICK else (12, 2000)
 
 
 def compare(task, layers, ridge, decay=0, low=10, high=1000):
@@ -60,7 +60,7 @@ stacked_variances(samples, sdrm.predict(isotropic, samples, 0.02, narrow))
 # ## Figure 12: variance over features takes over when $r > 1/2$
 
 # %%
-smooth = Task.power_law(1.3, 1.0, dim=2000)
+smooth = Task.power_law(1.3, 1.0, dim=DIM)
 for ax, depth in zip(panels(), (1, 2), strict=True):
     samples, theory, real = compare(smooth, [GaussianLayer(400)] * depth, 0.1, decay=1, high=1e4)
     error_terms(samples, theory, title=f"depth {depth}", ax=ax, **real).set_ylim(1e-8, 0.1)
@@ -103,7 +103,7 @@ for exponent in 0.3, 0.7, 0.85, 1.3:
 
 # %%
 for ax, noise in zip(panels(), (0.0, 0.05), strict=True):
-    task = Task.power_law(1.5, 1.0, dim=2000, noise=noise)
+    task = Task.power_law(1.5, 1.0, dim=DIM, noise=noise)
     samples, theory, real = compare(task, [GaussianLayer(400)], 1, decay=1, high=1e5)
     error_terms(samples, theory, title=f"label noise {noise}", ax=ax, **real).set_ylim(1e-8, 0.1)
     guide(ax, samples[:60], 0.5 * theory.bias[59], -2)
@@ -128,11 +128,11 @@ axes = plt.subplots(2, 2, figsize=(14, 8.4), layout="constrained")[1].ravel()
 settings = [(0.3, 0.0, "r = 0.3"), (1.0, 0.0, "r = 1: a plateau"), (0.3, 0.1, "label noise")]
 for ax, (source, noise, title) in zip(axes[1:], settings, strict=True):
     task, noisy = (
-        Task.power_law(2.0, source, dim=2000, noise=noise),
+        Task.power_law(2.0, source, dim=DIM, noise=noise),
         [GaussianLayer(1200, noise=2e-4)],
     )
     samples, theory, real = compare(task, noisy, 0, low=2, high=1100)
     error_terms(samples, theory, title=title, ax=ax, **real).set_ylim(1e-6, 3)
 renormalization(
-    samples, theory, dim=2000, title="κ falls as 1/P², and then as 1/P", ax=axes[0], **real
+    samples, theory, dim=DIM, title="κ falls as 1/P², and then as 1/P", ax=axes[0], **real
 )

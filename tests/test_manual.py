@@ -16,6 +16,7 @@ PAGES = [
     if PYTHON_BLOCK.search(page.read_text(encoding="utf-8"))
 ]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.py"))
+HEAVY = {"learning-curves.md", "limits.md"}
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +26,11 @@ def empty_folder(tmp_path, monkeypatch):
     plt.close("all")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, marks=pytest.mark.optimized) if p.name in HEAVY else p for p in PAGES],
+    ids=lambda path: path.name,
+)
 def test_page(page):
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     for block in PYTHON_BLOCK.finditer(text):

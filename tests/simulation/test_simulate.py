@@ -67,11 +67,13 @@ def assert_agreement(arguments, options, trials=64):
     return theory, real
 
 
+@pytest.mark.optimized
 def test_a_deep_relu_network_matches_its_gaussian_equivalent():
     layers = [NonlinearLayer(200, jnp.tanh), NonlinearLayer(100, jax.nn.relu)]
     assert_agreement((two_level(2), 220, RIDGES / 300, layers), {})
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("name", CASES)
 def test_theory_matches_simulation_in_every_term(name):
     *arguments, options = CASES[name]()

@@ -200,8 +200,7 @@ def test_relu_is_its_gaussian_equivalent_and_an_even_activation_learns_nothing()
         sdrm.predict(Task.from_spectrum([2.0], [1.0], [26], 0.1), [200, 600], 0, [relu])
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_core_lowers_for_accelerators_in_float32(platform):
+def test_the_core_lowers_for_accelerators_in_float32():
     def loss(values, samples):
         listed = Task.from_spectrum(values, values)
         layer = GaussianLayer(50.0, spectrum=Spectrum.power_law(0.5), noise=0.1)
@@ -212,12 +211,8 @@ def test_the_core_lowers_for_accelerators_in_float32(platform):
             jax.ShapeDtypeStruct((100,), jnp.float32),
             jax.ShapeDtypeStruct((7,), jnp.float32),
         )
-        export = jax.export.export(jax.jit(jax.value_and_grad(loss)), platforms=[platform])
+        export = jax.export.export(jax.jit(jax.value_and_grad(loss)), platforms=["cuda", "tpu"])
         module = export(*arguments).mlir_module()
-    products = [
-        line
-        for line in module.splitlines()
-        if "dot_general" in line and "loc(" in line and "stablehlo" in line
-    ]
+    products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)
     assert "f64" not in module and "callback" not in module
