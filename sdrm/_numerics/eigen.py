@@ -17,11 +17,16 @@ EIGENVALUE_ROUND_OFF = 8
 NEGATIVE_TOLERANCE = 1e-4
 
 
-def round_off(eigenvalues: Array, removed: Array | float = 0.0) -> Array:
-    """Round-off in a symmetric matrix's eigenvalues; `removed` is the size centring cancelled."""
+def round_off(
+    eigenvalues: Array, removed: Array | float = 0.0, negative: float = NEGATIVE_TOLERANCE
+) -> Array:
+    """Round-off in a symmetric matrix's eigenvalues; `removed` is the size centring cancelled.
+
+    Negative eigenvalues count as round-off, and raise it, up to the relative size `negative`.
+    """
     largest = eigenvalues[-1] + abs(removed)
     scale = largest + jnp.sum(eigenvalues) / len(eigenvalues) ** 0.5
-    observed = jnp.minimum(-2 * eigenvalues[0], NEGATIVE_TOLERANCE * largest)
+    observed = jnp.minimum(-2 * eigenvalues[0], negative * largest)
     return jnp.maximum(EIGENVALUE_ROUND_OFF * jnp.finfo(scale.dtype).eps * scale, observed)
 
 
@@ -34,7 +39,7 @@ def eigh_for_targets(
     `targets` is the T for which derivatives are to hold. It has no effect on the values.
     """
     values, vectors = jnp.linalg.eigh(matrix)
-    return jnp.where(abs(values) <= round_off(values), 0, values), vectors
+    return jnp.where(abs(values) <= round_off(values, negative=0), 0, values), vectors
 
 
 @jax.custom_jvp

@@ -76,6 +76,11 @@ def test_the_close_eigenvalues_of_a_long_tail_stay_apart(precision, capacity):
         assert_allclose(task.sums(kappa).bias, missed @ covariance @ missed, rtol)
 
 
+def test_a_slightly_indefinite_covariance_is_refused():
+    with pytest.raises(ValueError, match="eigenvalues of covariance must be"):
+        Task.from_covariance(rotated([1, 1.5e-5, -1e-5]), np.ones(3))
+
+
 def test_a_fixed_noisy_feature_map_against_real_fits():
     dim, width, samples, ridge = 120, 80, 160, 0.05
     variances, teacher = np.linspace(0.2, 2, dim), RNG.normal(size=dim) / dim**0.5
