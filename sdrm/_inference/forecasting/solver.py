@@ -4,8 +4,10 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+import jax
 import numpy as np
 import scipy.linalg
+from jaxtyping import Array
 
 from sdrm._model.dataset import is_sparse
 from sdrm._model.kernels import AbstractFormula, AbstractKernel, Linear
@@ -83,8 +85,8 @@ def _linear(x: Rows, y: np.ndarray, penalty: float, intercept: bool) -> tuple[np
 
 def _factor(kernel: AbstractKernel, x: Rows, y: np.ndarray, penalty: float) -> np.ndarray:
     gram = np.zeros((len(y), len(y)))
-    for rows, columns, block in _lower_blocks(kernel, x):
-        gram[rows, columns] = block
+    for rows, columns in _lower_blocks(len(y)):
+        gram[rows, columns] = _gram(kernel, x[rows], x[columns])
     return _solve(gram, y, penalty)
 
 
@@ -107,11 +109,7 @@ def _iterate(kernel: AbstractKernel, x: Rows, y: np.ndarray, penalty: float) -> 
         guess = precondition(residual)
         progress = np.sum(residual * guess, axis=0) + np.finfo(float).tiny
         direction, previous = guess + progress / previous * direction, progress
-        product = penalty * direction
-        for rows, columns, block in _lower_blocks(kernel, x):
-            product[rows] += block @ direction[columns]
-            if rows != columns:
-                product[columns] += block.T @ direction[rows]
+        product = penalty * direction + _product(kernel, x, direction)
         step = progress / (np.sum(direction * product, axis=0) + np.finfo(float).tiny)
         weights += step * direction
         residual -= step * product
@@ -119,6 +117,32 @@ def _iterate(kernel: AbstractKernel, x: Rows, y: np.ndarray, penalty: float) -> 
         f"the fit did not converge in {_MOST_PASSES} passes: use a larger ridge", stacklevel=2
     )
     return weights
+
+
+def _product(kernel: AbstractKernel, x: Rows, vectors: np.ndarray) -> np.ndarray:
+    """The kernel matrix times vectors, with each block used for its mirror image too."""
+    product, compiled = (
+        np.zeros_like(vectors),
+        isinstance(kernel, AbstractFormula) and not is_sparse(x),
+    )
+    with jax.enable_x64(True):
+        for rows, columns in _lower_blocks(len(vectors)):
+            a, b, left, right = x[rows], x[columns], vectors[rows], vectors[columns]
+            if compiled:
+                down, across = _fused_products(kernel, a, b, left, right)
+            else:
+                down, across = (block := _gram(kernel, a, b)) @ right, block.T @ left
+            product[rows] += np.asarray(down)
+            product[columns] += np.asarray(across) * (rows != columns)
+    return product
+
+
+@jax.jit
+def _fused_products(
+    kernel: AbstractFormula, a: Array, b: Array, left: Array, right: Array
+) -> tuple[Array, Array]:
+    block = kernel(a, b)
+    return block @ right, (left.T @ block).T
 
 
 def _preconditioner(
@@ -153,11 +177,9 @@ def _blocks(count: int) -> list[slice]:
     return [slice(start, start + _BLOCK) for start in range(0, count, _BLOCK)]
 
 
-def _lower_blocks(kernel: AbstractKernel, x: Rows) -> Iterator[tuple[slice, slice, np.ndarray]]:
-    blocks = _blocks(x.shape[0])  # pyright: ignore[reportOptionalSubscript]
-    for at, rows in enumerate(blocks):
-        for columns in blocks[: at + 1]:
-            yield rows, columns, _gram(kernel, x[rows], x[columns])
+def _lower_blocks(count: int) -> Iterator[tuple[slice, slice]]:
+    blocks = _blocks(count)
+    return ((rows, columns) for at, rows in enumerate(blocks) for columns in blocks[: at + 1])
 
 
 def _gram(kernel: AbstractKernel, a: Rows, b: Rows) -> np.ndarray:
