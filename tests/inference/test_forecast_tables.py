@@ -135,7 +135,7 @@ def test_a_classifier_on_sparse_rows_is_scikit_learns_kernel_ridge():
     model = fitted.estimator(150).fit(csr_array(x[:150]), labels[:150])
     gamma = 0.5 / float(fitted.kernel.lengthscale) ** 2
     theirs = KernelRidge(150 * model.ridge, kernel="rbf", gamma=gamma)
-    outputs = theirs.fit(x[:150], pd.get_dummies(labels[:150])).predict(x[150:])
+    outputs = theirs.fit(x[:150], pd.get_dummies(labels[:150], dtype=float)).predict(x[150:])
     assert is_classifier(model) and model.classes_.tolist() == [5, 6, 7]
     np.testing.assert_allclose(model.decision_function(csr_array(x[150:])), outputs, atol=1e-7)
     np.testing.assert_array_equal(model.predict(x[150:]), outputs.argmax(axis=1) + 5)
@@ -161,3 +161,15 @@ def test_every_solver_gives_the_textbook_fit(monkeypatch, kernel, most_factored,
     fit = solver.fit_ridge(kernel, csr_array(x) if sparse else x, y, 1e-3, True)
     tolerance = 1e-9 if most_factored > 200 else 5e-3
     np.testing.assert_allclose(fit(x), gram @ solved[:-1] + solved[-1], atol=tolerance)
+
+
+def test_a_table_of_mostly_categories_and_no_gaps_stays_sparse():
+    rng = np.random.default_rng(0)
+    shop, size = rng.integers(0, 100, 500), rng.normal(size=500)
+    table = pd.DataFrame({"shop": [f"shop {each}" for each in shop], "size": size})
+    y = rng.normal(size=100)[shop] + size + 0.1 * rng.normal(size=500)
+    model = (
+        sdrm.forecast(table[:250], y[:250], kernel="auto").estimator(400).fit(table[:400], y[:400])
+    )
+    assert hasattr(model.encoder_(table), "tocsr") and model.preparation.weights
+    assert model.score(table[400:], y[400:]) > 0.9

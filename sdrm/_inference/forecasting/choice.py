@@ -1,35 +1,42 @@
-"""`kernel="auto"`: the scaling, kernel and length scale with the least forecast error.
+"""`kernel="auto"`: the scaling, weights, kernel and length scale with the least forecast error.
 
 Candidates are tried on a part of the pilot, since each costs a decomposition.
 """
 
 import dataclasses
-import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from sdrm._inference.forecasting.intake import LEAST_ROWS, Intake
+from sdrm._inference.forecasting.held_out import Groups
+from sdrm._inference.forecasting.intake import LEAST_ROWS, Intake, listed
 from sdrm._inference.forecasting.measurement import measure
-from sdrm._inference.forecasting.preparation import Scaling
+from sdrm._inference.forecasting.preparation import (
+    SCALINGS,
+    SLOTS_PER_COLUMN,
+    Encoder,
+    Preparation,
+    Scaling,
+)
+from sdrm._inference.forecasting.relevance import learn_relevance
 from sdrm._inference.forecasting.surface import search_ridges
 from sdrm._model.dataset import Dataset, is_sparse, prepare
 from sdrm._model.kernels import RBF, AbstractKernel, Laplace, Linear
 from sdrm._numerics.distances import median_distance
 
-_TRIAL_ROWS = 700
-# A candidate's merit is its mean log error at these multiples of the pilot.
+_TRIAL_ROWS, _WEIGHING_ROWS, _ROWS_PER_WEIGHT = 700, 1500, 5
+# A candidate's merit is its log error at these multiples of the pilot.
 _MULTIPLES = np.array([1.0, 8.0])
-# Candidates are chosen by their forecasts, so the winner's gain is flattered too. On real tables
-# about this share of it did not arrive.
-DISCOUNT = 0.25
-_MOST_RANKED, _UNLIKE_SCALES = 200, 10
+_CLEAR_LEAD = 1.5  # standard errors
+_MOST_RANKED, _UNLIKE_SCALES, _NAMED_COLUMNS = 200, 10, 3
 
 
 class Candidate(NamedTuple):
     """`reach` is the length scale over the median distance between rows."""
 
     scaling: Scaling
+    weighted: bool
     family: type[RBF | Laplace | Linear]
     reach: float = 1.0
 
@@ -37,78 +44,167 @@ class Candidate(NamedTuple):
 class Choice(NamedTuple):
     """`optimism` is what having chosen takes, on average, from the log of the pilot's error."""
 
-    scaling: Scaling
+    preparation: Preparation
     kernel: AbstractKernel
     optimism: float
-    tried: int
+    report: list[str]
 
 
 def choose(intake: Intake, standardize: bool | None) -> Choice:
-    """The best of a short greedy search: first over scalings, then over kernels. On NumPy."""
-    rows = _trial_rows(intake)
-    groups = (
-        intake.groups
-        if intake.groups is None
-        else np.unique(intake.groups[rows], return_inverse=True)[1]
-    )
-    sizes = len(intake.y) * _MULTIPLES
-    merits: dict[Candidate, float] = {}
-    influences: dict[Candidate, np.ndarray] = {}
-
-    @functools.cache
-    def prepared(scaling: Scaling) -> tuple[np.ndarray, float]:
-        x = dataclasses.replace(intake.preparation, scaling=scaling).fit(intake.x)[1]
-        x = prepare(x[rows], intake.y[rows]).x
-        return np.asarray(x), float(median_distance(x))
-
-    def kernel(candidate: Candidate) -> AbstractKernel:
-        scaling, family, reach = candidate
-        return Linear() if family is Linear else family(reach * prepared(scaling)[1])  # pyright: ignore[reportCallIssue]
-
-    def best_after(*candidates: Candidate) -> Candidate:
-        for each in candidates:
-            x = prepared(each.scaling)[0]
-            data = Dataset(x, intake.y[rows], kernel(each), intake.classes)  # pyright: ignore[reportArgumentType]
-            _, pilot, surface, _ = measure(
-                data, data.ridge_path(intercept=True), groups, x.shape[1]
-            )
-            logs = search_ridges(surface, sizes, None)[2]  # pyright: ignore[reportArgumentType]
-            merits[each] = float(
-                np.nan_to_num(logs.mean() + np.log(surface.least_error), nan=np.inf)
-            )
-            influences[each] = pilot.influence[pilot.best]
-            if each.family is not Laplace:
-                # Smoother kernels gain less from more rows than a small trial suggests, so they
-                # must lead the best rough one by a standard error.
-                rough = min((c for c in merits if c.family is Laplace), key=merits.__getitem__)
-                merits[each] += float(np.linalg.norm(influences[each] - influences[rough]))
-        return min(merits, key=merits.__getitem__)
-
-    scalings = _scalings(intake, standardize)
-    scaling = best_after(*(Candidate(each, Laplace, 2) for each in scalings)).scaling
+    """The best of a short greedy search: over scalings, weights and then kernels. On NumPy."""
+    contest, scalings = _Contest(intake), _scalings(intake, standardize)
+    scaling = contest.enter(*(Candidate(each, False, Laplace, 2) for each in scalings)).scaling
+    reach = None if standardize is False else contest.weigh(scaling)
+    if weighted := reach is not None:
+        others = (each for each in scalings if each == scaling or "none" not in (each, scaling))
+        scaling = contest.enter(*(Candidate(each, True, Laplace, reach) for each in others)).scaling
+    else:
+        contest.enter(Candidate(scaling, False, Laplace, 0.5))
     # Ranks bend a linear law, which the smoothest kernels are there to find.
     unbent = scalings[0] if scaling == "rank" else scaling
-    best = best_after(
-        Candidate(scaling, Laplace, 0.5),
-        Candidate(scaling, RBF, 0.4),
-        Candidate(scaling, RBF),
-        Candidate(unbent, RBF, 3),
-        Candidate(unbent, Linear),
+    best = contest.enter(
+        Candidate(scaling, weighted, RBF, 0.4),
+        Candidate(scaling, weighted, RBF),
+        Candidate(unbent, weighted, RBF, 3),
+        Candidate(unbent, weighted, Linear),
     )
-    while (
-        0.02 < best.reach < 1 and (shorter := best._replace(reach=best.reach / 2.5)) not in merits
-    ):
-        best = best_after(shorter)
+    while 0.02 < best.reach < 1 and best._replace(reach=best.reach / 2.5) not in contest.merits:
+        shorter = best._replace(reach=best.reach / 2.5)
+        best = contest.enter(shorter._replace(family=Laplace), shorter._replace(family=RBF))
 
-    # The winner's mean luck, when the rows' sampling noise is drawn anew.
-    influence = np.array(list(influences.values()))
-    values, vectors = np.linalg.eigh(influence @ influence.T)
-    spread = vectors * np.sqrt(values.clip(0)) @ vectors.T
-    luck = np.random.default_rng(0).standard_normal((4000, len(merits))) @ spread
-    luck -= luck.mean(axis=1, keepdims=True)
-    winners = np.argmin(np.array(list(merits.values())) + luck, axis=1)
-    optimism = -luck[np.arange(len(luck)), winners].mean() * len(rows) / len(intake.y)
-    return Choice(best.scaling, kernel(best), max(optimism, 0), len(merits))
+    kernel = contest.kernel(best)
+    report = [
+        f"Chose {kernel!r} of {len(contest.merits)} candidates, with an intercept and numbers "
+        f"{SCALINGS[best.scaling]}."
+    ]
+    if best.weighted:
+        leaders = listed(contest.leaders(best))
+        report.append(f"Columns are weighted by their relevance; the heaviest are {leaders}.")
+    optimism = contest.luck() + best.weighted * contest.optimism
+    return Choice(contest.preparation(best), kernel, optimism, report)
+
+
+class _Contest:
+    """The candidates so far, each with its merit and the rows' parts in that merit's noise."""
+
+    def __init__(self, intake: Intake):
+        self.intake, self.encodings = intake, {}
+        self.merits: dict[Candidate, np.ndarray] = {}
+        self.influences: dict[Candidate, np.ndarray] = {}
+        self.weights, self.optimism = (), 0.0
+        self.rows, self.groups = self._draw(_TRIAL_ROWS)
+
+    def enter(self, *candidates: Candidate) -> Candidate:
+        """Try the candidates, and give the best of all."""
+        sizes = len(self.intake.y) * _MULTIPLES
+        for each in candidates:
+            x, y = self._trial(each), self.intake.y[self.rows]
+            data = Dataset(x, y, self.kernel(each), self.intake.classes)  # pyright: ignore[reportArgumentType]
+            found = measure(data, data.ridge_path(intercept=True), self.groups, x.shape[1])
+            logs = search_ridges(found.surface, sizes, None)[2]  # pyright: ignore[reportArgumentType]
+            merit = logs + np.log(found.surface.least_error) + each.weighted * self.optimism
+            self.merits[each] = np.nan_to_num(merit, nan=1e9)
+            self.influences[each] = found.pilot.influence[found.pilot.best]
+        standings = self._standings()
+        return min(standings, key=standings.__getitem__)
+
+    def weigh(self, scaling: Scaling) -> float | None:
+        """Learn the weights and give the reach that goes with them, if the rows are enough."""
+        if is_sparse(self.intake.x):
+            return None
+        encoder, x = self._encoded(scaling)
+        rows, groups = self._draw(max(_WEIGHING_ROWS, len(self.intake.y) // 2))
+        used, slots = np.unique(encoder.slots(x.shape[1]), return_inverse=True)
+        if not 1 < len(used) <= len(rows) / _ROWS_PER_WEIGHT:
+            return None
+        x = x[rows].toarray() if is_sparse(x) else x[rows]  # pyright: ignore[reportAttributeAccessIssue]
+        found = learn_relevance(x, self.intake.y[rows], slots, groups)
+        weights = np.ones(SLOTS_PER_COLUMN * math.prod(np.shape(self.intake.x)[1:]))  # pyright: ignore[reportArgumentType, reportCallIssue]
+        weights[used] = found.weights
+        self.weights, self.optimism = tuple(weights.tolist()), found.optimism / len(self.intake.y)
+        typical = median_distance(self._trial(Candidate(scaling, True, Laplace)))
+        return found.lengthscale / float(typical)
+
+    def preparation(self, candidate: Candidate) -> Preparation:
+        weights = self.weights if candidate.weighted else ()
+        return dataclasses.replace(
+            self.intake.preparation, scaling=candidate.scaling, weights=weights
+        )
+
+    def kernel(self, candidate: Candidate) -> AbstractKernel:
+        if candidate.family is Linear:
+            return Linear()
+        return candidate.family(candidate.reach * float(median_distance(self._trial(candidate))))  # pyright: ignore[reportCallIssue]
+
+    def leaders(self, candidate: Candidate) -> list:
+        """The columns that make up most of the distance between rows."""
+        x = self._weighted(candidate)
+        x = x.toarray() if is_sparse(x) else x  # pyright: ignore[reportAttributeAccessIssue]
+        owners = self._encoded(candidate.scaling)[0].slots(x.shape[1]) // SLOTS_PER_COLUMN
+        order = np.argsort(-np.bincount(owners, x.var(axis=0)), kind="stable")
+        order = order[np.isin(order, owners)][:_NAMED_COLUMNS].tolist()
+        columns = self.intake.preparation.columns
+        return [columns[at].name for at in order] if columns else order
+
+    def luck(self) -> float:
+        """The winner's mean luck, when the rows' sampling noise is drawn anew."""
+        influence = np.array(list(self.influences.values()))
+        values, vectors = np.linalg.eigh(influence @ influence.T)
+        spread = vectors * np.sqrt(values.clip(0)) @ vectors.T
+        luck = np.random.default_rng(0).standard_normal((4000, len(influence))) @ spread
+        luck -= luck.mean(axis=1, keepdims=True)
+        winners = np.argmin(np.array(list(self._standings().values())) + luck, axis=1)
+        return (
+            max(-luck[np.arange(len(luck)), winners].mean(), 0)
+            * len(self.rows)
+            / len(self.intake.y)
+        )
+
+    def _standings(self) -> dict[Candidate, float]:
+        """Smooth kernels gain less from more rows than a small trial suggests, and weights more.
+
+        So the others must lead the best weighted Laplace kernel clearly, at the pilot's size too.
+        """
+        favoured = [
+            c for c in self.merits if c.family is Laplace and c.weighted == bool(self.weights)
+        ]
+        mark = min(favoured, key=lambda each: self.merits[each].mean())
+
+        def standing(each: Candidate) -> float:
+            excess = self.merits[each] - self.merits[mark]
+            if each in favoured:
+                return float(excess.mean())
+            noise = np.linalg.norm(self.influences[each] - self.influences[mark])
+            return float(max(excess[0], excess.mean()) + _CLEAR_LEAD * noise)
+
+        return {each: standing(each) for each in self.merits}
+
+    def _encoded(self, scaling: Scaling) -> tuple[Encoder, np.ndarray]:
+        if scaling not in self.encodings:
+            preparation = dataclasses.replace(self.intake.preparation, scaling=scaling)
+            encoder, x = preparation.fit(self.intake.x)
+            self.encodings[scaling] = encoder, x if is_sparse(x) else x.reshape(len(x), -1)  # pyright: ignore[reportArgumentType]
+        return self.encodings[scaling]
+
+    def _weighted(self, candidate: Candidate) -> np.ndarray:
+        encoder, x = self._encoded(candidate.scaling)
+        return Encoder(self.preparation(candidate), encoder.steps).weighted(x[self.rows])  # pyright: ignore[reportReturnType]
+
+    def _trial(self, candidate: Candidate) -> np.ndarray:
+        return np.asarray(prepare(self._weighted(candidate), self.intake.y[self.rows]).x)
+
+    def _draw(self, count: int) -> tuple[np.ndarray, Groups]:
+        """Whole groups, by the rank of their targets: every class has its share, in any order."""
+        y, given = self.intake.y, self.intake.groups
+        groups, rng = np.arange(len(y)) if given is None else given, np.random.default_rng(0)
+        x = self._encoded("standard")[1]
+        keys = [np.bincount(groups, each @ rng.normal(size=each.shape[1])) for each in (x, y)]
+        order, sizes = np.lexsort(keys), np.bincount(groups)
+        wanted = min(len(order), max(LEAST_ROWS, int(count / sizes.mean())))
+        chosen = order[((np.arange(wanted) + 0.5) * len(order) / wanted).astype(int)]
+        rows = np.flatnonzero(np.isin(groups, chosen))
+        rows = rows if np.ptp(y[rows], axis=0).any() else np.arange(len(y))
+        return rows, None if given is None else np.unique(given[rows], return_inverse=True)[1]
 
 
 def _scalings(intake: Intake, standardize: bool | None) -> list[Scaling]:
@@ -128,18 +224,3 @@ def _scalings(intake: Intake, standardize: bool | None) -> list[Scaling]:
         "none": alike,
     }
     return [scaling for scaling, tried in wanted.items() if tried]
-
-
-def _trial_rows(intake: Intake) -> np.ndarray:
-    """Whole groups, drawn by the rank of their targets: every class has its share, in any order."""
-    count = len(intake.y)
-    groups = np.arange(count) if intake.groups is None else intake.groups
-    x = dataclasses.replace(intake.preparation, scaling="standard").fit(intake.x)[1]
-    rng = np.random.default_rng(0)
-    x = x if is_sparse(x) else x.reshape(count, -1)
-    keys = [np.bincount(groups, each @ rng.normal(size=each.shape[1])) for each in (x, intake.y)]  # pyright: ignore[reportOptionalSubscript]
-    order, sizes = np.lexsort(keys), np.bincount(groups)
-    wanted = min(len(order), max(LEAST_ROWS, int(_TRIAL_ROWS / sizes.mean())))
-    chosen = order[((np.arange(wanted) + 0.5) * len(order) / wanted).astype(int)]
-    rows = np.flatnonzero(np.isin(groups, chosen))
-    return rows if np.ptp(intake.y[rows], axis=0).any() else np.arange(count)

@@ -8,16 +8,17 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from sdrm._inference.forecasting.choice import DISCOUNT, choose
+from sdrm._inference.forecasting.choice import choose
 from sdrm._inference.forecasting.intake import LEAST_ROWS, Intake, take_in
 from sdrm._inference.forecasting.margins import class_scales, is_one_hot
 from sdrm._inference.forecasting.measurement import Measurement, measure
-from sdrm._inference.forecasting.preparation import SCALINGS, Inputs
+from sdrm._inference.forecasting.preparation import Inputs
 from sdrm._inference.forecasting.result import Forecast, Recipe
 from sdrm._inference.forecasting.scales import squared_scales
+from sdrm._inference.forecasting.tempering import tempered
 from sdrm._inference.risk import CENTRED_NOTE
 from sdrm._model.dataset import KernelLike, prepare, require_eager
-from sdrm._model.kernels import Linear
+from sdrm._model.kernels import Laplace, Linear
 from sdrm._numerics import namespace as xp
 from sdrm._numerics.arguments import Numbers, as_count, as_float
 
@@ -53,7 +54,7 @@ def forecast(
         y: targets of shape (P,) or (P, outputs), class labels, or the name of a column of `x`.
             Text and categoricals are always labels. A table's rows with no target are left out.
         kernel: a name, a function or an object from `sdrm.kernels`. "auto" adds an intercept, and
-            chooses the scaling of the inputs, the kernel and its length scale.
+            chooses the inputs' scaling and weights, the kernel and its length scale.
         classes: whether numeric `y` holds class labels, to be fitted one-hot.
         intercept: whether the fits have an unpenalized constant.
         rank: the number of features behind a kernel that is a function, a model or precomputed,
@@ -82,16 +83,13 @@ def forecast(
         intake = intake._replace(y=intake.y / unit)
         advance(0, 3)
         scaled = intake.preparation.encoded if standardize is None else standardize
-        scaling, optimism, report = "standard" if scaled else "none", 0.0, intake.report
+        preparation = dataclasses.replace(
+            intake.preparation, scaling="standard" if scaled else "none"
+        )
+        optimism, lines = 0.0, ["Numbers are standardized."] * bool(scaled)
         if name == "auto":
-            (scaling, kernel, optimism, tried), intercept = choose(intake, standardize), True
-            report.append(
-                f"Chose {kernel!r} of {tried} candidates, with an intercept and numbers "
-                f"{SCALINGS[scaling]}."
-            )
-        elif scaled:
-            report.append("Numbers are standardized.")
-        preparation = dataclasses.replace(intake.preparation, scaling=scaling)
+            (preparation, kernel, optimism, lines), intercept = choose(intake, standardize), True
+        report = intake.report + lines
         rows = preparation.fit(intake.x)[1]
         data = prepare(rows, intake.y, kernel, dtype=float)  # pyright: ignore[reportArgumentType]
         path = data.ridge_path(intercept=bool(intercept))
@@ -100,6 +98,9 @@ def forecast(
             report.append("An intercept is fitted, or centring would leak each row's target.")
         advance(1, 3)
         found = measure(data, path, intake.groups, math.prod(rows.shape[1:]), rank)  # pyright: ignore[reportOptionalSubscript]
+        surface = found.surface
+        if name == "auto":
+            surface = tempered(found, optimism, rough=isinstance(kernel, Laplace))
         advance(2, 3)
         scales = squared_scales(found.pilot, intake.y, unit)
         if is_one_hot(intake.y):
@@ -116,9 +117,7 @@ def forecast(
         notes,
         tuple(report),
         Recipe(preparation, bool(intercept), bool(log_target), intake.classes),
-        found.surface._replace(
-            optimism=np.asarray(optimism, float), discount=np.asarray(DISCOUNT * (name == "auto"))
-        ),
+        surface,
         scales,
         np.asarray(checksum, np.uint32),
     )

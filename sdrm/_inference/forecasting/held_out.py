@@ -13,6 +13,8 @@ from sdrm._numerics.ridge_path import LEVERAGE_ROUND_OFF, RidgePath
 
 Groups = Int[np.ndarray, " rows"] | None
 
+_ROWS_AT_ONCE = 256
+
 
 class HeldOut(NamedTuple):
     """Each row's κ, its derivative in λ, and the row's residuals."""
@@ -49,6 +51,22 @@ def hold_out(path: RidgePath, ridges: Float[np.ndarray, " ridges"], groups: Grou
             slopes[at, rows] = np.einsum("gii->gi", slope)
             residuals[at, rows] = covariance @ (remainder / each + residuals[at, rows])
     return HeldOut(kappas, slopes, residuals)
+
+
+def learning_slope(path: RidgePath, ridge: float) -> float:
+    """-dlog(error)/dlog(rows) at a fixed penalty: exactly, from leaving out every pair of rows."""
+    basis, count = np.asarray(path.basis), path.samples
+    kappas, _, residuals = (each[0] for each in hold_out(path, np.array([ridge]), None))
+    losses, rise = np.sum(residuals**2, axis=1), 0.0
+    scaled = basis * (1 / (np.asarray(path.eigenvalues) + ridge) - 1 / ridge)
+    for rows in np.array_split(np.arange(count), count // _ROWS_AT_ONCE + 1):
+        resolvent = scaled[rows] @ basis.T - path.intercept / (count * ridge)
+        resolvent[np.arange(len(rows)), rows] = 0
+        # Without row j too, row i's residual loses this multiple of j's, and is then magnified.
+        pull = resolvent * kappas[rows, None]
+        moved = losses[rows, None] - 2 * pull * (residuals[rows] @ residuals.T) + pull**2 * losses
+        rise += np.sum(moved / (1 - pull * resolvent * kappas) ** 2 - losses[rows, None])
+    return float(rise / losses.sum())
 
 
 def group_sums(values: Float[np.ndarray, "... rows"], groups: Groups) -> np.ndarray:

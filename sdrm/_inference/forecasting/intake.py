@@ -144,14 +144,14 @@ def _survey(
         return [column.name for column in roles if column.role == role]
 
     kinds = {"number": "numbers", "category": "categories", "date": "dates", "words": "free text"}
-    parts = [f"{word} from {_listed(having(role))}" for role, word in kinds.items() if having(role)]
+    parts = [f"{word} from {listed(having(role))}" for role, word in kinds.items() if having(role)]
     lines = [f"Inputs: {'; '.join(parts)}."]
     gaps = [name for name in having("number") if np.isnan(columns.numbers(frame[name])).any()]  # pyright: ignore[reportArgumentType]
     if gaps:
-        lines.append(f"Gaps in {_listed(gaps)} are marked, and filled with the median.")
+        lines.append(f"Gaps in {listed(gaps)} are marked, and filled with the median.")
     for role, reason in columns.IGNORED.items():
         if having(role):
-            lines.append(f"Left out as {reason}: {_listed(having(role), len(roles))}.")
+            lines.append(f"Left out as {reason}: {listed(having(role), len(roles))}.")
 
     # Ranks keep a few huge targets from hiding the others.
     every = slice(None, None, len(y) // _SURVEYED + 1)
@@ -166,13 +166,13 @@ def _survey(
     ]
     if not grouped and (subjects := columns.subjects(frame, roles)):
         notes.append(
-            f"Rows share values of {_listed(subjects)}. If new rows will come from new subjects, "
+            f"Rows share values of {listed(subjects)}. If new rows will come from new subjects, "
             "the forecast is too low: give that column as the groups."
         )
     encoded = bool(gaps) or len(having("number")) < len(used)
     return Preparation(roles, encoded=encoded), lines, notes
 
 
-def _listed(names: Sequence[Hashable], most: int = _MOST_NAMED) -> str:
+def listed(names: Sequence[Hashable], most: int = _MOST_NAMED) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(f"{name!r:.40}" for name in names[:most]) + more

@@ -27,6 +27,8 @@ _MOST_CATEGORIES, _MOST_WORDS = 1000, 300
 # Ranks span this much, which weighs a number like a category.
 _RANK_SPAN = 3.0
 _CYCLES_IN_DAYS = np.array([365.2425, 7, 1])
+# A column's features fall into slots, each with one weight: its value, its gaps and its cycles.
+SLOTS_PER_COLUMN = 2 + len(_CYCLES_IN_DAYS)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -37,22 +39,24 @@ class Preparation:
         columns: A table's columns with their roles; None for an array, whose columns are numbers.
         scaling: What is done to the numbers.
         encoded: Whether there are gaps to fill or columns to encode.
+        weights: What the features in each slot are then multiplied by, if anything.
     """
 
     columns: "tuple[Column, ...] | None" = None
     scaling: Scaling = "none"
     encoded: bool = False
+    weights: tuple[float, ...] = ()
 
     def __repr__(self) -> str:
         return f"Preparation(scaling={self.scaling!r}, encoded={self.encoded})"
 
     def fit(self, x: Inputs) -> "tuple[Encoder, np.ndarray | csr_array]":
         """The steps as they were learned from `x`, and its prepared rows."""
-        if self.scaling == "none" and not self.encoded:
-            encoder = Encoder(self, None)
-            return encoder, encoder(x)
-        steps = self._steps(x)
-        return Encoder(self, steps), steps.fit_transform(self.cells(x))
+        cells = self.cells(x)
+        steps = None if self.scaling == "none" and not self.encoded else self._steps(cells)
+        rows = cells if steps is None else steps.fit_transform(cells)
+        encoder = Encoder(self, steps)
+        return encoder, encoder.weighted(rows)  # pyright: ignore[reportArgumentType]
 
     def cells(self, x: Inputs) -> "np.ndarray | csr_array | pd.DataFrame":
         """What the steps read: an array of numbers, or the table's columns by position."""
@@ -76,7 +80,7 @@ class Preparation:
 
     def _steps(self, x: Inputs) -> "Pipeline":
         from sklearn import preprocessing as steps
-        from sklearn.compose import make_column_transformer
+        from sklearn.compose import ColumnTransformer
         from sklearn.feature_extraction.text import TfidfVectorizer
         from sklearn.impute import MissingIndicator, SimpleImputer
         from sklearn.pipeline import make_pipeline
@@ -100,17 +104,16 @@ class Preparation:
             handle_unknown="infrequent_if_exist", min_frequency=2, max_categories=_MOST_CATEGORIES
         )
         words = TfidfVectorizer(max_features=_MOST_WORDS, token_pattern=r"\w+|^$")
-        return make_pipeline(
-            make_column_transformer(
-                (make_pipeline(fill, scale), having("number")),
-                (make_pipeline(fill, steps.StandardScaler()), having("date")),
-                (steps.FunctionTransformer(_cycles), having("date")),
-                (MissingIndicator(error_on_new=False), having("number", "date")),
-                (categories, having("category")),
-                *((words, name) for name in having("words")),
-                sparse_threshold=0.05,
-            )
-        )
+        gaps = [name for name in having("number", "date") if x[name].hasnans]  # pyright: ignore
+        parts = [
+            ("numbers", make_pipeline(fill, scale), having("number")),
+            ("times", make_pipeline(fill, steps.StandardScaler()), having("date")),
+            ("cycles", steps.FunctionTransformer(_cycles), having("date")),
+            ("gaps", MissingIndicator(features="all"), gaps),
+            ("categories", categories, having("category")),
+            *((name, words, name) for name in having("words")),
+        ]
+        return make_pipeline(ColumnTransformer(parts, sparse_threshold=0.05))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,7 +125,33 @@ class Encoder:
 
     def __call__(self, x: Inputs) -> "np.ndarray | csr_array":
         cells = self.preparation.cells(x)
-        return cells if self.steps is None else self.steps.transform(cells)  # pyright: ignore[reportReturnType]
+        return self.weighted(cells if self.steps is None else self.steps.transform(cells))  # pyright: ignore[reportArgumentType]
+
+    def weighted(self, rows: "np.ndarray | csr_array") -> "np.ndarray | csr_array":
+        """Encoded rows, times the weight of each feature's slot."""
+        if not self.preparation.weights:
+            return rows
+        rows = rows if is_sparse(rows) else _flat(rows)  # pyright: ignore[reportArgumentType]
+        weights = np.array(self.preparation.weights)[self.slots(rows.shape[1])]  # pyright: ignore[reportOptionalSubscript]
+        return rows.multiply(weights).tocsr() if is_sparse(rows) else rows * weights  # pyright: ignore[reportAttributeAccessIssue]
+
+    def slots(self, features: int) -> np.ndarray:
+        """The slot of each feature. Another training set has other features, in the same slots."""
+        if self.steps is None or not self.preparation.encoded:
+            roles = [column.role for column in self.preparation.columns or ()]
+            used = np.flatnonzero(np.array(roles) == "number") if roles else np.arange(features)
+            return SLOTS_PER_COLUMN * used
+        slots = []
+        for part, step, names in self.steps[0].transformers_:  # pyright: ignore[reportAttributeAccessIssue]
+            if isinstance(names, str):
+                names = [names] * len(step.vocabulary_)
+            elif part == "categories" and names:
+                names = [name.partition("_")[0] for name in step.get_feature_names_out()]
+            first = SLOTS_PER_COLUMN * np.array(names, int)
+            if part == "cycles":
+                first = np.tile(np.add.outer(first, np.arange(2, SLOTS_PER_COLUMN)).ravel(), 2)
+            slots.append(first + (part == "gaps"))
+        return np.concatenate(slots)
 
 
 def is_table(x: object) -> bool:

@@ -143,7 +143,7 @@ def _loss(surface: Surface, scale: Scale, question: Question) -> tuple[Question,
         tuned = log_error(best, (surface, rows, width))
         excess = xp.where(ridge > best, 1, -1) * xp.maximum(change.value - tuned, 0)
         added = xp.interp(excess, *scale.detuned)
-    shifts = 0, -xp.sqrt(change.down), xp.sqrt(change.up), -tuned
+    shifts = 0, -xp.sqrt(change.down), xp.sqrt(change.up), surface.optimism - tuned
     value, low, high, now = (xp.interp(tuned + shift, *scale.curve) for shift in shifts)  # pyright: ignore[reportGeneralTypeIssues]
     # Relative to its size, a small change is less sure than a large one.
     moved = xp.hypot(xp.hypot(value - now, added), 1e-3)

@@ -26,8 +26,8 @@ from sdrm._theory.predict import predict
 NORMAL_95 = 1.645
 FAR, WIDE, OPEN = 16, 2.5, 30
 # What no task describes, in the log of the error. Its standard error near interpolation, for each
-# factor of e in the samples; and as a share of the gain.
-_DOUBT_PER_FOLD, _DOUBT_PER_GAIN = 0.015, 0.1
+# factor of e in the samples; and its 90% bound as a share of the gain.
+_DOUBT_PER_FOLD, _DOUBT_PER_GAIN = 0.015, 0.165
 # The variance of a paired difference in log errors is about 4 × that difference / samples.
 _PAIRED_NOISE = 5.0
 _NUDGE = 1.03
@@ -54,7 +54,8 @@ class Surface(NamedTuple):
     Attributes:
         least_error: The pilot's.
         optimism: What choosing the kernel took from the log of that error.
-        discount: The share of any gain in that log that is put down to having chosen.
+        belief: The factor on any gain in that log.
+        doubts: The shares of a gain by which the real one may be larger, and smaller.
         length: The unit of the features: ridges are in multiples of its square.
     """
 
@@ -68,7 +69,8 @@ class Surface(NamedTuple):
     least_kappa: Float[Array, ""]
     least_error: Float[Array, ""]
     optimism: Float[Array, ""]
-    discount: Float[Array, ""]
+    belief: Float[Array, ""]
+    doubts: Float[Array, " 2"]
     length: Float[Array, ""]
 
     def solve(
@@ -83,8 +85,7 @@ class Surface(NamedTuple):
         """The log of the error over the pilot's least, and the variance of its correction."""
         shift, variance = correction_at(self.correction, modes * self.rows_per_sample / rows)
         change = xp.log(error / self.least_error) + shift
-        removed = -self.discount * xp.minimum(change, 0)
-        return change + removed + self.optimism, variance + (removed / 2) ** 2
+        return change + (self.belief - 1) * xp.minimum(change, 0) + self.optimism, variance
 
 
 class Change(NamedTuple):
@@ -112,7 +113,8 @@ def estimate_surface(pilot: Pilot, rank: float | None, round_off: float, length:
         max(correction.least_kappa, round_off),
         pilot.error.min(),
         0,
-        0,
+        1,
+        [_DOUBT_PER_GAIN] * 2,
         length,
     )
     return Surface._make(np.asarray(part, float) for part in parts)
@@ -126,13 +128,15 @@ def change_at(surface: Surface, rows: Array, ridge: Array, width: Array | None) 
 
     errors = members.test_error
     centre, easy, hard, shallow, steep = xp.log(xp.where(xp.isinf(errors), 1, errors))
-    finite = xp.where(xp.isinf(value), 0, value)
+    finite = xp.where(xp.isinf(value), 0, value - surface.optimism)
     samples = surface.pilot_rows / surface.rows_per_sample
     folds = xp.log(rows / surface.pilot_rows) * theory.dof_fit * surface.rows_per_sample / rows
     variance = variance + (steep - shallow) ** 2 / 4 + (_DOUBT_PER_FOLD * folds) ** 2
-    variance = variance + (_DOUBT_PER_GAIN * xp.minimum(finite, 0)) ** 2
     variance = variance + _PAIRED_NOISE * xp.tanh(xp.hypot(finite, 1e-3)) / samples
-    down, up = (NORMAL_95**2 * variance + (end - centre) ** 2 for end in (easy, hard))
+    down, up = (
+        NORMAL_95**2 * variance + (end - centre) ** 2 + (doubt * xp.minimum(finite, 0)) ** 2
+        for end, doubt in zip((easy, hard), surface.doubts, strict=True)
+    )
 
     # With much ridge, or a finite rank, any number of samples learns only modes that were measured.
     concerns = (
