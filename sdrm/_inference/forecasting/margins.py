@@ -3,7 +3,10 @@
 The pilot's held-out outputs are calibrated into chances for each class. More data is then taken to
 add evidence: each log chance moves by s² towards the label, and by normal noise of spread s, which
 keeps it calibrated. So rows in doubt are settled first, and confident mistakes stay. That gives
-each metric as a function of the squared error, and the pilot's own value sets its level.
+the error rate as a function of the squared error, and the pilot's own value sets its level.
+
+The AUC depends on the tails, which such a calibration gets wrong. So there, each class's evidence
+is taken to be normal, with the strength that gives the pilot's own AUC.
 """
 
 from typing import NamedTuple
@@ -11,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy.optimize import minimize_scalar
-from scipy.special import softmax
+from scipy.special import expit, logit, ndtr, ndtri, softmax
 
 from sdrm._inference.forecasting.held_out import group_sums, hold_out
 from sdrm._inference.forecasting.pilot import Pilot
@@ -57,10 +60,10 @@ def class_scales(path: RidgePath, pilot: Pilot, y: np.ndarray) -> dict[str, Scal
         "error_rate": [_error_rate(each, truth) for each in logits],
         "auc": [_missed_area(each, truth) for each in outputs],
     }
-    changes, *curves = _with_evidence(logits[middle])
+    curves = _with_evidence(logits[middle]), _with_normal_evidence(outputs[middle], truth)
     chance = {"error_rate": 1 - truth.mean(axis=0).max(), "auc": 0.5}
     scales = {}
-    for (metric, read), curve in zip(readings.items(), curves, strict=True):
+    for (metric, read), (changes, curve) in zip(readings.items(), curves, strict=True):
         logs = np.log([each.loss for each in read])
         level, ratios = logs[middle], logs - logs[middle]
         # Past the pilot's fits, a metric follows the squared error.
@@ -115,8 +118,8 @@ def _share_below(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return (values.searchsorted(levels) + values.searchsorted(levels, "right")) / (2 * len(values))
 
 
-def _with_evidence(logits: np.ndarray) -> Float[np.ndarray, "3 strengths"]:
-    """The log squared error, error rate and 1 - AUC at each strength, less those with none."""
+def _with_evidence(logits: np.ndarray) -> Float[np.ndarray, "2 strengths"]:
+    """The change in the log squared error and the log error rate at each strength."""
     # Sorted, so that the draws do not depend on the order of the rows.
     logits = np.tile(logits[np.argsort(logits[:, 0])], (-(-_LEAST_DRAWS // logits.size), 1))
     rng = np.random.default_rng(0)
@@ -126,10 +129,28 @@ def _with_evidence(logits: np.ndarray) -> Float[np.ndarray, "3 strengths"]:
     for strength in _EVIDENCE:
         moved = logits + strength**2 * label
         chance = softmax(np.vstack([moved + strength * noise, moved - strength * noise]), axis=1)
-        inside = np.sort(chance, axis=0)
-        pairs = np.sum((1 - inside) * (np.cumsum(inside, axis=0) - inside / 2), axis=0)
-        area = np.mean(pairs / (inside.sum(axis=0) * (1 - inside).sum(axis=0) + 1e-300))
-        losses.append([1 - np.sum(chance**2, axis=1).mean(), 1 - chance.max(axis=1).mean(), area])
+        losses.append([1 - np.sum(chance**2, axis=1).mean(), 1 - chance.max(axis=1).mean()])
+    return _falls(losses)
+
+
+def _with_normal_evidence(
+    outputs: np.ndarray, truth: np.ndarray
+) -> Float[np.ndarray, "2 strengths"]:
+    """The change in the log squared error and the log of 1 - AUC at each strength."""
+    missed = [_missed_area(outputs[:, [at]], truth[:, [at]]).loss for at in range(truth.shape[1])]
+    known, shares = -np.sqrt(2) * ndtri(np.minimum(missed, 0.49)), truth.mean(axis=0)
+    noise, weights = np.polynomial.hermite_e.hermegauss(64)
+    losses = []
+    for strength in _EVIDENCE:
+        # A class that the pilot barely tells apart gains less than the others.
+        apart = np.sqrt(known**2 + strength**2 * known / known.mean())
+        odds = logit(shares) + apart**2 / 2 + apart * noise[:, None]
+        losses.append([weights @ expit(-odds) @ shares, ndtr(-apart / np.sqrt(2)).mean()])
+    return _falls(losses)
+
+
+def _falls(losses: list[list[float]]) -> np.ndarray:
+    """The logs of the losses over those with no evidence, strictly falling."""
     logs = np.minimum.accumulate(np.log(np.maximum(losses, 1e-30)))
     return (logs - logs[0] - 1e-6 * np.array(_EVIDENCE)[:, None]).T
 
