@@ -78,8 +78,7 @@ def choose(intake: Intake, standardize: bool | None) -> Choice:
         f"{SCALINGS[best.scaling]}."
     ]
     if best.weighted:
-        leaders = listed(contest.leaders(best))
-        report.append(f"Columns are weighted by their relevance; the heaviest are {leaders}.")
+        report.append(f"Columns are weighted by relevance, led by {listed(contest.leaders(best))}.")
     optimism = contest.luck() + best.weighted * contest.optimism
     return Choice(contest.preparation(best), kernel, optimism, report)
 
@@ -118,12 +117,15 @@ class _Contest:
         if not 1 < len(used) <= len(rows) / _ROWS_PER_WEIGHT:
             return None
         x = x[rows].toarray() if is_sparse(x) else x[rows]  # pyright: ignore[reportAttributeAccessIssue]
-        found = learn_relevance(x, self.intake.y[rows], slots, groups)
+        found = learn_relevance(x, self.intake.y[rows], slots, groups, classes=self.intake.classes)
+        if not np.isfinite([*found.weights, found.lengthscale, found.optimism]).all():
+            return None
         weights = np.ones(SLOTS_PER_COLUMN * math.prod(np.shape(self.intake.x)[1:]))  # pyright: ignore[reportArgumentType, reportCallIssue]
         weights[used] = found.weights
         self.weights, self.optimism = tuple(weights.tolist()), found.optimism / len(self.intake.y)
         typical = median_distance(self._trial(Candidate(scaling, True, Laplace)))
-        return found.lengthscale / float(typical)
+        # With less ridge a long scale fits as locally as a short one, and it is the safer.
+        return max(found.lengthscale / float(typical), 1.0)
 
     def preparation(self, candidate: Candidate) -> Preparation:
         weights = self.weights if candidate.weighted else ()
@@ -141,8 +143,9 @@ class _Contest:
         x = self._weighted(candidate)
         x = x.toarray() if is_sparse(x) else x  # pyright: ignore[reportAttributeAccessIssue]
         owners = self._encoded(candidate.scaling)[0].slots(x.shape[1]) // SLOTS_PER_COLUMN
-        order = np.argsort(-np.bincount(owners, x.var(axis=0)), kind="stable")
-        order = order[np.isin(order, owners)][:_NAMED_COLUMNS].tolist()
+        shares = np.bincount(owners, x.var(axis=0))
+        order = np.argsort(-shares, kind="stable")[:_NAMED_COLUMNS]
+        order = order[shares[order] >= shares.max() / 20].tolist()
         columns = self.intake.preparation.columns
         return [columns[at].name for at in order] if columns else order
 
@@ -161,12 +164,15 @@ class _Contest:
         )
 
     def _standings(self) -> dict[Candidate, float]:
-        """Smooth kernels gain less from more rows than a small trial suggests, and weights more.
+        """A small trial flatters smooth and short kernels, and does not show all that weights gain.
 
-        So the others must lead the best weighted Laplace kernel clearly, at the pilot's size too.
+        So the others must lead the best long, weighted Laplace kernel clearly, at both sizes' mean
+        and at the pilot's own.
         """
         favoured = [
-            c for c in self.merits if c.family is Laplace and c.weighted == bool(self.weights)
+            each
+            for each in self.merits
+            if each.family is Laplace and each.reach >= 1 and each.weighted == bool(self.weights)
         ]
         mark = min(favoured, key=lambda each: self.merits[each].mean())
 

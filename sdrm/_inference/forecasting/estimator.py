@@ -45,7 +45,8 @@ class _Ridge(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.preparation.columns is None
-        tags.input_tags.allow_nan = tags.input_tags.string = self.preparation.encoded
+        tags.input_tags.string = self.preparation.encoded
+        tags.input_tags.allow_nan = self.preparation.encoded or self.preparation.fills
         return tags
 
 

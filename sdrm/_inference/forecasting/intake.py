@@ -74,7 +74,9 @@ def take_in(
             f"Each of {codes.max() + 1:,} groups is held out whole: errors are for new ones."
         )
     if not is_table(x) and not (auto and _is_untidy(x)):
-        return Intake(x, targets, classes, codes, Preparation(), report, [])
+        return Intake(
+            x, targets, classes, codes, Preparation(fills=auto and not is_sparse(x)), report, []
+        )
     preparation, lines, notes = _survey(x, targets, classes, auto, codes is not None)
     return Intake(x, targets, classes, codes, preparation, report + lines, notes)
 
@@ -170,7 +172,7 @@ def _survey(
             "the forecast is too low: give that column as the groups."
         )
     encoded = bool(gaps) or len(having("number")) < len(used)
-    return Preparation(roles, encoded=encoded), lines, notes
+    return Preparation(roles, encoded=encoded, fills=auto), lines, notes
 
 
 def listed(names: Sequence[Hashable], most: int = _MOST_NAMED) -> str:

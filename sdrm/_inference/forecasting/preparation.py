@@ -40,12 +40,14 @@ class Preparation:
         scaling: What is done to the numbers.
         encoded: Whether there are gaps to fill or columns to encode.
         weights: What the features in each slot are then multiplied by, if anything.
+        fills: Whether gaps in later rows are filled, though the pilot's numbers had none.
     """
 
     columns: "tuple[Column, ...] | None" = None
     scaling: Scaling = "none"
     encoded: bool = False
     weights: tuple[float, ...] = ()
+    fills: bool = False
 
     def __repr__(self) -> str:
         return f"Preparation(scaling={self.scaling!r}, encoded={self.encoded})"
@@ -53,7 +55,8 @@ class Preparation:
     def fit(self, x: Inputs) -> "tuple[Encoder, np.ndarray | csr_array]":
         """The steps as they were learned from `x`, and its prepared rows."""
         cells = self.cells(x)
-        steps = None if self.scaling == "none" and not self.encoded else self._steps(cells)
+        changed = self.scaling != "none" or self.encoded or self.fills
+        steps = self._steps(cells) if changed else None
         rows = cells if steps is None else steps.fit_transform(cells)
         encoder = Encoder(self, steps)
         return encoder, encoder.weighted(rows)  # pyright: ignore[reportArgumentType]
@@ -93,13 +96,14 @@ class Preparation:
                 steps.MinMaxScaler((0, _RANK_SPAN)),
             ),
         }[self.scaling]
-        if self.columns is None or not self.encoded:
-            return make_pipeline(*[] if is_sparse(x) else [steps.FunctionTransformer(_flat)], scale)
+        fill = SimpleImputer(strategy="median", keep_empty_features=True)
+        if not self.encoded:
+            flatten = "passthrough" if is_sparse(x) else steps.FunctionTransformer(_flat)
+            return make_pipeline(flatten, fill if self.fills else "passthrough", scale)
 
         def having(*roles: str) -> list[str]:
             return [str(at) for at, column in enumerate(self.columns or ()) if column.role in roles]
 
-        fill = SimpleImputer(strategy="median", keep_empty_features=True)
         categories = steps.OneHotEncoder(
             handle_unknown="infrequent_if_exist", min_frequency=2, max_categories=_MOST_CATEGORIES
         )

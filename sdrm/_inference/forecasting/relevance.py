@@ -14,10 +14,14 @@ from scipy.spatial.distance import pdist
 
 from sdrm._inference.forecasting.held_out import Groups
 
-_MOST_EVALUATIONS, _MOST_OUTPUTS = 16, 8
-# The priors' standard deviations: of the logs of the noise, the groups' own noise and the common
-# scale, and then of each weight's.
-_SHARED_PRIORS, _WEIGHT_PRIOR = (3.0, 3.0, 1.0), 1.0
+_MOST_EVALUATIONS, _MOST_OUTPUTS, _FARTHEST_LOG = 12, 8, 5.0
+# The priors' standard deviations, for the logs of the noise, a group's noise and the common scale.
+_SHARED_PRIORS = (3.0, 3.0, 1.0)
+# Labels are nearly certain in places, which a likelihood with even noise would chase.
+_WEIGHT_PRIOR, _WEIGHT_PRIOR_FOR_CLASSES = 1.0, 0.5
+# What a parameter that the data decide takes from the sum of the rows' log errors. Akaike's count
+# is 2, for normal noise; this is what real tables showed.
+_FLATTERY = 3.0
 # Noise is relative to the kernel's diagonal. Its floor and the rounded tip keep float32 stable.
 _USUAL_NOISE, _LEAST_NOISE, _TIP = 0.1, 1e-3, 1e-3
 
@@ -47,15 +51,20 @@ def learn_relevance(
     y: Float[np.ndarray, "rows outputs"],
     slots: Int[np.ndarray, " features"],
     groups: Groups,
+    *,
+    classes: bool,
 ) -> Relevance:
     """Features with the same number in `slots`, counted from 0, share a weight."""
-    x = x - x.mean(axis=0)
+    x = x - np.median(x, axis=0)
     distances = pdist(x[:: len(x) // 300 + 1])
     unit = 2 * float(np.median(distances[distances > 0])) if distances.any() else 1.0
     x, (y, outputs) = x / unit, _components(y)
     members = (slots[:, None] == np.arange(slots.max() + 1)).astype(float)
-    priors = np.array([*_SHARED_PRIORS, *[_WEIGHT_PRIOR] * members.shape[1]])
-    together = None if groups is None else np.float32(groups[:, None] == groups)
+    prior = _WEIGHT_PRIOR_FOR_CLASSES if classes else _WEIGHT_PRIOR
+    priors = np.array([*_SHARED_PRIORS, *[prior] * members.shape[1]])
+    together = None
+    if groups is not None:
+        together = np.float32((groups[:, None] == groups) + _LEAST_NOISE * np.eye(len(y)))
 
     def process(logs: np.ndarray) -> _Process:
         noises = _USUAL_NOISE * np.exp(logs[:2])
@@ -72,16 +81,16 @@ def learn_relevance(
         spread = pull.sum(axis=0) @ at.x**2 - np.sum(at.x * (pull @ at.x), axis=0)
         weights = -2 * spread @ members
         slope = outputs / 2 * np.array([*noise, weights.sum(), *weights])
-        return value + np.sum((logs / priors) ** 2) / 2, slope + logs / priors**2
+        # The first step is the gradient itself, which this brings to about unit length.
+        size = outputs * len(y) / 10
+        return (value + np.sum((logs / priors) ** 2) / 2) / size, (slope + logs / priors**2) / size
 
-    options = {"maxfun": _MOST_EVALUATIONS, "maxls": 4}
-    bounds = [(-4 * prior, 4 * prior) for prior in priors]
-    start = np.zeros(len(priors))
+    bounds = [(-_FARTHEST_LOG, _FARTHEST_LOG)] * len(priors)
+    start, options = np.zeros(len(priors)), {"maxfun": _MOST_EVALUATIONS, "maxls": 6}
     logs = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-    information = outputs * _WEIGHT_PRIOR**2 * _information(process(logs), members, y)
-    # Akaike's count: each parameter that the data decide flatters the log likelihood by one.
+    information = outputs * prior**2 * _information(process(logs), members, y)
     decided = 1 - 1 / (1 + np.linalg.eigvalsh(information).clip(0))
-    return Relevance(np.exp(logs[3:]), unit * np.exp(-logs[2]), 2 * decided.sum() / outputs)
+    return Relevance(np.exp(logs[3:]), unit * np.exp(-logs[2]), _FLATTERY * decided.sum() / outputs)
 
 
 def _components(y: np.ndarray) -> tuple[np.ndarray, float]:

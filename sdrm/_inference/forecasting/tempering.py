@@ -15,7 +15,9 @@ _STEP, _MULTIPLE = 1.05, 8
 # The fall in log error over that multiple: these times the theory's own, the measured slope, and
 # the part of that slope which the theory lacks, as where rows have near neighbours.
 _FROM_THEORY, _FROM_SLOPE, _FROM_UNEXPLAINED = 0.4, 0.75, 2.5
-_LEAST_BELIEF, _MOST_BELIEF = 0.3, 2.0
+# No table's fall was forecast rightly at more than this multiple of the slope.
+_MOST_PER_SLOPE = 3.0
+_LEAST_BELIEF, _MOST_BELIEF = 0.05, 2.0
 # The 90% bounds of real falls on tables, as shares of the forecast one: further, and less far.
 _DOUBTS = (0.7, 0.45)
 
@@ -29,8 +31,9 @@ def tempered(found: Measurement, optimism: float, *, rough: bool) -> Surface:
     if pilot.groups is None:
         slope = learning_slope(path, pilot.trial_ridge[pilot.best])
     unexplained = max(slope - _STEP * expected, 0)
-    measured = _FROM_SLOPE * slope + _FROM_UNEXPLAINED * unexplained
-    belief = _FROM_THEORY + measured / max(now - later, 1e-6)
+    fall = _FROM_THEORY * min(now - later, _MOST_PER_SLOPE * slope)
+    fall += _FROM_SLOPE * slope + _FROM_UNEXPLAINED * unexplained
+    belief = fall / max(now - later, 1e-6)
     belief = np.clip(np.nan_to_num(belief, nan=1), _LEAST_BELIEF, _MOST_BELIEF if rough else 1)
     parts = {"optimism": optimism, "belief": belief, "doubts": _DOUBTS}
     return surface._replace(**{name: np.asarray(part, float) for name, part in parts.items()})
