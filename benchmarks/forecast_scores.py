@@ -2,10 +2,12 @@
 
     python benchmarks/forecast_scores.py rates --data DIR
     python benchmarks/forecast_scores.py tables --data DIR
+    python benchmarks/forecast_scores.py design --data DIR
     python benchmarks/forecast_scores.py summary --data DIR
 
 forecast_data.py says how to get the data. DIR keeps the results, so a run resumes, and `summary`
-joins the two suites. Each suite takes about a quarter of an hour on one core.
+joins the suites. Each takes about a quarter of an hour on one core. `design` scores tables that
+guided the method.
 """
 
 import argparse
@@ -16,7 +18,7 @@ import jax
 import numpy as np
 import pandas as pd
 import scipy.linalg
-from forecast_data import fashion_mnist, further_tasks, raw_tables
+from forecast_data import DESIGN_TABLES, TABLES, fashion_mnist, further_tasks, raw_tables
 from scipy.spatial.distance import pdist
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -30,8 +32,11 @@ import sdrm
 
 jax.config.update("jax_enable_x64", True)
 
-RATE_PILOT, RATE_TARGET, RATE_PILOTS = 2000, 16_000, 3
+RATE_PILOT, RATE_TARGET, RATE_PILOTS = 2000, 16_000, 8
 TABLE_PILOT, TABLE_TARGET, MOST_TESTED = 1500, 12_000, 10_000
+DROPPED_BY_HAND = ["rownames", "id", "uid", "idNum", "subject_id", "movieId", "title", "remarks"]
+DROPPED_BY_HAND += ["fake_first_name", "fake_last_name"]
+CODES_BY_HAND = ["userId", "sch"]
 # Error rates on the last 10,000 training images of Fashion-MNIST, after a fit to the first 16,000.
 FASHION_RIDGES = np.array([1e-7, 1e-6, 1e-5, 1e-4])
 FASHION_RATES = {
@@ -122,13 +127,14 @@ def table_scores(x: pd.DataFrame, target: pd.Series, classes: bool, pilot: int) 
         yield (
             row
             | {name: each[metric] for name, each in others.items()}
-            | {"model": forecast.report[-1]}
+            | {"model": repr(forecast.kernel)}
         )
 
 
 def by_hand(x: pd.DataFrame) -> pd.DataFrame:
-    """What a careful person does first: drop ids and free text, and make numbers of dates."""
-    x = x.drop(columns=x.columns.intersection(["rownames", "uid", "idNum", "title", "remarks"]))
+    """What a careful person does first: drop ids and free text, and convert codes and dates."""
+    x = x.drop(columns=x.columns.intersection(DROPPED_BY_HAND))
+    x = x.astype(dict.fromkeys(x.columns.intersection(CODES_BY_HAND), str))
     for name in x.columns.intersection(["date", "arrival_date"]):
         moments = pd.to_datetime(x[name], format="mixed", utc=True)
         x = x.assign(
@@ -180,10 +186,10 @@ def run(options) -> None:
             keep("fashion", name, fashion_rates(options.fashion, name))
         for name, *task in further_tasks(options.fashion):
             keep("further", name, further_rates(*task))
-    if options.suite == "tables":
+    if tables := {"tables": TABLES, "design": DESIGN_TABLES}.get(options.suite):
         for pilot in range(options.pilots):
-            for name, *table in raw_tables():
-                keep("tables", name, table_scores(*table, pilot), pilot)
+            for name, *table in raw_tables(tables):
+                keep(options.suite, name, table_scores(*table, pilot), pilot)
 
 
 def report(rows: pd.DataFrame) -> None:
@@ -206,18 +212,18 @@ def report(rows: pd.DataFrame) -> None:
         .to_string(float_format="{:.4g}".format)
     )
     totals = rows.groupby("suite")[summary].mean()
-    totals.loc["all"] = rows[summary].mean()
+    totals.loc["all but design"] = rows[rows.suite != "design"][summary].mean()
     print("", totals.round(2).to_string(), sep="\n")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("suite", choices=["rates", "tables", "summary"])
+    parser.add_argument("suite", choices=["rates", "tables", "design", "summary"])
     parser.add_argument("--data", type=Path, metavar="DIR", required=True)
     parser.add_argument(
         "--fashion", type=Path, metavar="DIR", default="/usr/share/datasets/fashion-mnist"
     )
-    parser.add_argument("--pilots", type=int, choices=range(1, 9), default=2, help="for each table")
+    parser.add_argument("--pilots", type=int, choices=range(1, 9), default=3, help="for each table")
     arguments = parser.parse_args()
     arguments.data.mkdir(parents=True, exist_ok=True)
     run(arguments)
