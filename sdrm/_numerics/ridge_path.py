@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import equinox as eqx
 from jaxtyping import Array, Bool, Float
+from numpy.linalg import LinAlgError
 
 from sdrm._numerics import namespace as xp
 from sdrm._numerics.arithmetic import divide, divide_or, matmul
@@ -209,7 +210,14 @@ def _covariance_modes(x: Array) -> _Modes:
 
 
 def _singular_modes(x: Array) -> _Modes:
-    basis, lengths, directions = xp.linalg.svd(x, full_matrices=False)
+    try:
+        basis, lengths, directions = xp.linalg.svd(x, full_matrices=False)
+    except LinAlgError:
+        from scipy.linalg import svd
+
+        # The fast driver can fail on the repeated singular values of one-hot columns.
+        found = svd(x, full_matrices=False, lapack_driver="gesvd")
+        basis, lengths, directions = map(xp.asarray, found)
     basis, lengths, directions = basis[:, ::-1], lengths[::-1], directions[::-1].T
     readout = (directions * lengths[None] / len(x),)
     return _Modes(lengths**2 / len(x), basis, readout, round_off(lengths) ** 2 / len(x))

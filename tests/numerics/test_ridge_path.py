@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
+from sdrm._numerics import namespace as xp
 from sdrm._numerics.ridge_path import RidgePath
 
 
@@ -41,3 +42,15 @@ def test_spectral_sums_match_the_resolvent():
         assert path.kappa(ridge) == pytest.approx(kappa, rel=1e-10)
         assert path.degrees_of_freedom(ridge) == pytest.approx(20 - 2 / kappa, rel=1e-10)
         assert path.nullity == 16
+
+
+def test_a_fit_survives_the_failure_of_lapacks_fast_svd(monkeypatch):
+    def fail(*_, **__):
+        raise np.linalg.LinAlgError("SVD did not converge")
+
+    x, y, new = problem(6)
+    expected = Ridge(20 * 0.1, fit_intercept=False).fit(x, y).predict(new)
+    monkeypatch.setattr(np.linalg, "svd", fail)
+    with xp.numpy_route():
+        path = RidgePath.from_features(x, y, svd=True)
+        np.testing.assert_allclose(path.predict(new, np.array(0.1)), expected, rtol=1e-10)
