@@ -6,8 +6,8 @@
     python benchmarks/forecast_scores.py summary --data DIR
 
 forecast_data.py says how to get the data. DIR keeps the results, so a run resumes, and `summary`
-joins the suites. Each takes about a quarter of an hour on one core. `design` scores tables that
-guided the method.
+joins the suites. Each takes five to ten minutes on one core. `design` scores the tasks and
+tables that guided the method.
 """
 
 import argparse
@@ -18,7 +18,14 @@ import jax
 import numpy as np
 import pandas as pd
 import scipy.linalg
-from forecast_data import DESIGN_TABLES, TABLES, fashion_mnist, further_tasks, raw_tables
+from forecast_data import (
+    DESIGN_TABLES,
+    TABLES,
+    design_tasks,
+    fashion_mnist,
+    further_tasks,
+    raw_tables,
+)
 from scipy.spatial.distance import pdist
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -51,7 +58,8 @@ def losses(outputs: np.ndarray, y: np.ndarray) -> dict[str, float]:
     if y.shape[1] == 1:
         return {"squared_error": np.mean((outputs - y) ** 2)}
     rate = np.mean(outputs.argmax(axis=1) != y.argmax(axis=1))
-    return {"error_rate": rate, "auc": 1 - roc_auc_score(y == y.max(), outputs)}
+    seen = y.any(axis=0)
+    return {"error_rate": rate, "auc": 1 - roc_auc_score(y[:, seen], outputs[:, seen])}
 
 
 def plain_fit(kernel, x, y, ridge: float, new) -> np.ndarray:
@@ -184,8 +192,11 @@ def run(options) -> None:
     if options.suite == "rates":
         for name in FASHION_RATES:
             keep("fashion", name, fashion_rates(options.fashion, name))
-        for name, *task in further_tasks(options.fashion):
+        for name, *task in further_tasks(options.fashion, options.wordnet):
             keep("further", name, further_rates(*task))
+    if options.suite == "design":
+        for name, *task in design_tasks(options.fashion):
+            keep("design rates", name, further_rates(*task))
     if tables := {"tables": TABLES, "design": DESIGN_TABLES}.get(options.suite):
         for pilot in range(options.pilots):
             for name, *table in raw_tables(tables):
@@ -212,7 +223,7 @@ def report(rows: pd.DataFrame) -> None:
         .to_string(float_format="{:.4g}".format)
     )
     totals = rows.groupby("suite")[summary].mean()
-    totals.loc["all but design"] = rows[rows.suite != "design"][summary].mean()
+    totals.loc["all but design"] = rows[~rows.suite.str.startswith("design")][summary].mean()
     print("", totals.round(2).to_string(), sep="\n")
 
 
@@ -223,6 +234,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--fashion", type=Path, metavar="DIR", default="/usr/share/datasets/fashion-mnist"
     )
+    parser.add_argument("--wordnet", type=Path, metavar="DIR", default="/usr/share/wordnet")
     parser.add_argument("--pilots", type=int, choices=range(1, 9), default=3, help="for each table")
     arguments = parser.parse_args()
     arguments.data.mkdir(parents=True, exist_ok=True)
