@@ -176,3 +176,18 @@ def test_compare_finds_where_more_features_overtake_fewer():
 def test_bad_questions_name_their_cause(fitted, call, message):
     with pytest.raises(ValueError, match=message):
         call(fitted)
+
+
+def test_mistakes_fall_faster_than_the_squared_error_where_classes_are_well_apart():
+    x, labels = sdrm.load_digits(raw=True)
+    order = np.random.default_rng(0).permutation(len(x))
+    x, labels = x[order], labels[order]
+    fitted = sdrm.forecast(x[:250], labels[:250], kernel="rbf", classes=True, intercept=True)
+
+    def rate(rows):
+        model = fitted.estimator(len(rows)).fit(x[rows], labels[rows])
+        return 1 - model.score(x[1000:], labels[1000:])
+
+    real = 1 - rate(np.arange(1000)) / np.mean([*map(rate, np.arange(1000).reshape(4, -1))])
+    gain, squared = fitted.gain(1000, "error_rate"), fitted.gain(1000)
+    assert squared.high < real and gain.low < real < gain.high

@@ -5,6 +5,7 @@ Candidates are tried on a part of the pilot, since each costs a decomposition.
 
 import dataclasses
 import math
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +88,8 @@ class _Contest:
     """The candidates so far, each with its merit and the rows' parts in that merit's noise."""
 
     def __init__(self, intake: Intake):
-        self.intake, self.encodings = intake, {}
+        self.intake = intake
+        self.encodings: dict[Scaling, tuple[Encoder, np.ndarray]] = {}
         self.merits: dict[Candidate, np.ndarray] = {}
         self.influences: dict[Candidate, np.ndarray] = {}
         self.weights, self.optimism = (), 0.0
@@ -138,7 +140,7 @@ class _Contest:
             return Linear()
         return candidate.family(candidate.reach * float(median_distance(self._trial(candidate))))  # pyright: ignore[reportCallIssue]
 
-    def leaders(self, candidate: Candidate) -> list:
+    def leaders(self, candidate: Candidate) -> list[Hashable]:
         """The columns that make up most of the distance between rows."""
         x = self._weighted(candidate)
         x = x.toarray() if is_sparse(x) else x  # pyright: ignore[reportAttributeAccessIssue]
@@ -157,17 +159,14 @@ class _Contest:
         luck = np.random.default_rng(0).standard_normal((4000, len(influence))) @ spread
         luck -= luck.mean(axis=1, keepdims=True)
         winners = np.argmin(np.array(list(self._standings().values())) + luck, axis=1)
-        return (
-            max(-luck[np.arange(len(luck)), winners].mean(), 0)
-            * len(self.rows)
-            / len(self.intake.y)
-        )
+        mean = -luck[np.arange(len(luck)), winners].mean()
+        return max(mean, 0) * len(self.rows) / len(self.intake.y)
 
     def _standings(self) -> dict[Candidate, float]:
         """A small trial flatters smooth and short kernels, and does not show all that weights gain.
 
-        So the others must lead the best long, weighted Laplace kernel clearly, at both sizes' mean
-        and at the pilot's own.
+        So the others must lead the best long, weighted Laplace kernel clearly, both at the pilot's
+        size and on average.
         """
         favoured = [
             each

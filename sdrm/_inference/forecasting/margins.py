@@ -7,6 +7,9 @@ the error rate as a function of the squared error, and the pilot's own value set
 
 The AUC depends on the tails, which such a calibration gets wrong. So there, each class's evidence
 is taken to be normal, with the strength that gives the pilot's own AUC.
+
+Where classes are well apart, much of a fit's squared error is timidity, which calibration removes.
+What is left then falls faster than the whole.
 """
 
 from typing import NamedTuple
@@ -27,6 +30,8 @@ _EVIDENCE = (0, 0.3, 0.6, 1, 1.5, 2, 3, 4)
 _LEAST_DRAWS, _SHARPEST, _FAR = 20_000, 30, 100.0
 # The share of a metric's change that the model may get wrong.
 _DOUBTS = {"error_rate": 0.15, "auc": 0.2}
+# How much faster it falls is about the whole over what is left, less an allowance, up to a limit.
+_TIMIDITY_ALLOWED, _MOST_HASTE, _DOUBT_PER_HASTE = 0.1, 1.6, 0.2
 
 
 class Reading(NamedTuple):
@@ -61,6 +66,7 @@ def class_scales(path: RidgePath, pilot: Pilot, y: np.ndarray) -> dict[str, Scal
         "auc": [_missed_area(each, truth) for each in outputs],
     }
     curves = _with_evidence(logits[middle]), _with_normal_evidence(outputs[middle], truth)
+    haste = _haste(outputs[middle], logits[middle], truth)
     chance = {"error_rate": 1 - truth.mean(axis=0).max(), "auc": 0.5}
     scales = {}
     for (metric, read), (changes, curve) in zip(readings.items(), curves, strict=True):
@@ -68,11 +74,11 @@ def class_scales(path: RidgePath, pilot: Pilot, y: np.ndarray) -> dict[str, Scal
         level, ratios = logs[middle], logs - logs[middle]
         # Past the pilot's fits, a metric follows the squared error.
         scales[metric] = Scale(
-            _continued(changes, level + curve, max(np.log(chance[metric]), level)),
+            _continued(changes / haste, level + curve, max(np.log(chance[metric]), level)),
             np.array(
                 [[-_FAR, *excess[fits], _FAR], [ratios[0] + _FAR, *ratios, ratios[-1] + _FAR]]  # pyright: ignore[reportArgumentType, reportCallIssue]
             ),
-            np.float64(_DOUBTS[metric]),
+            np.float64(_DOUBTS[metric] + _DOUBT_PER_HASTE * (haste - 1)),
             group_sums(read[middle].influence, pilot.groups),
         )
     return scales
@@ -86,6 +92,14 @@ def _calibrated(outputs: np.ndarray, truth: Bool[np.ndarray, "rows classes"]) ->
 
     found = minimize_scalar(misfit, bounds=(0.1, _SHARPEST), options={"xatol": 0.02})
     return found.x * outputs  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def _haste(outputs: np.ndarray, logits: np.ndarray, truth: np.ndarray) -> float:
+    """The fall in the log squared error of the chances, for each unit of that of the outputs."""
+    # Targets may be coded with any offset.
+    whole = np.sum((outputs - truth).var(axis=0))
+    left = np.sum((softmax(logits, axis=1) - truth) ** 2) / len(truth)
+    return float(np.clip(whole / (left + 1e-12) - _TIMIDITY_ALLOWED, 1, _MOST_HASTE))
 
 
 def _error_rate(logits: np.ndarray, truth: np.ndarray) -> Reading:

@@ -121,10 +121,9 @@ def _iterate(kernel: AbstractKernel, x: Rows, y: np.ndarray, penalty: float) -> 
 
 def _product(kernel: AbstractKernel, x: Rows, vectors: np.ndarray) -> np.ndarray:
     """The kernel matrix times vectors, with each block used for its mirror image too."""
-    product, compiled = (
-        np.zeros_like(vectors),
-        isinstance(kernel, AbstractFormula) and not is_sparse(x),
-    )
+    product = np.zeros_like(vectors)
+    # Sparse blocks each have another width, and a user's own kernel need not be traceable.
+    compiled = isinstance(kernel, AbstractFormula) and not is_sparse(x)
     with jax.enable_x64(True):
         for rows, columns in _lower_blocks(len(vectors)):
             a, b, left, right = x[rows], x[columns], vectors[rows], vectors[columns]

@@ -12,10 +12,12 @@ from sdrm._inference.forecasting.measurement import Measurement
 from sdrm._inference.forecasting.surface import Surface, search_ridges
 
 _STEP, _MULTIPLE = 1.05, 8
+# With even leverages, the theory's slope and the measured one agree to about this factor.
+_AGREEMENT = 1.05
 # The fall in log error over that multiple: these times the theory's own, the measured slope, and
 # the part of that slope which the theory lacks, as where rows have near neighbours.
 _FROM_THEORY, _FROM_SLOPE, _FROM_UNEXPLAINED = 0.4, 0.75, 2.5
-# No table's fall was forecast rightly at more than this multiple of the slope.
+# The theory's fall counts up to this multiple of the slope: past it, a few rare rows are the cause.
 _MOST_PER_SLOPE = 3.0
 _LEAST_BELIEF, _MOST_BELIEF = 0.05, 2.0
 # The 90% bounds of real falls on tables, as shares of the forecast one: further, and less far.
@@ -30,7 +32,7 @@ def tempered(found: Measurement, optimism: float, *, rough: bool) -> Surface:
     slope = expected = (before - after) / (2 * np.log(_STEP))
     if pilot.groups is None:
         slope = learning_slope(path, pilot.trial_ridge[pilot.best])
-    unexplained = max(slope - _STEP * expected, 0)
+    unexplained = max(slope - _AGREEMENT * expected, 0)
     fall = _FROM_THEORY * min(now - later, _MOST_PER_SLOPE * slope)
     fall += _FROM_SLOPE * slope + _FROM_UNEXPLAINED * unexplained
     belief = fall / max(now - later, 1e-6)
