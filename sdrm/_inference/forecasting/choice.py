@@ -57,8 +57,10 @@ def choose(intake: Intake, standardize: bool | None) -> Choice:
     scaling = contest.enter(*(Candidate(each, False, Laplace, 2) for each in scalings)).scaling
     reach = None if standardize is False else contest.weigh(scaling)
     if weighted := reach is not None:
-        others = (each for each in scalings if each == scaling or "none" not in (each, scaling))
-        scaling = contest.enter(*(Candidate(each, True, Laplace, reach) for each in others)).scaling
+        # Weights carry over between scalings that even out the columns.
+        alike = (Candidate(each, True, Laplace, reach) for each in scalings)
+        alike = (each for each in alike if (each.scaling == "none") == (scaling == "none"))
+        scaling = contest.enter(*alike).scaling
     else:
         contest.enter(Candidate(scaling, False, Laplace, 0.5))
     # Ranks bend a linear law, which the smoothest kernels are there to find.
@@ -125,9 +127,8 @@ class _Contest:
         weights = np.ones(SLOTS_PER_COLUMN * math.prod(np.shape(self.intake.x)[1:]))  # pyright: ignore[reportArgumentType, reportCallIssue]
         weights[used] = found.weights
         self.weights, self.optimism = tuple(weights.tolist()), found.optimism / len(self.intake.y)
-        typical = median_distance(self._trial(Candidate(scaling, True, Laplace)))
         # With less ridge a long scale fits as locally as a short one, and it is the safer.
-        return max(found.lengthscale / float(typical), 1.0)
+        return max(found.lengthscale / self._distance(Candidate(scaling, True, Laplace)), 1.0)
 
     def preparation(self, candidate: Candidate) -> Preparation:
         weights = self.weights if candidate.weighted else ()
@@ -138,7 +139,7 @@ class _Contest:
     def kernel(self, candidate: Candidate) -> AbstractKernel:
         if candidate.family is Linear:
             return Linear()
-        return candidate.family(candidate.reach * float(median_distance(self._trial(candidate))))  # pyright: ignore[reportCallIssue]
+        return candidate.family(candidate.reach * self._distance(candidate))  # pyright: ignore[reportCallIssue]
 
     def leaders(self, candidate: Candidate) -> list[Hashable]:
         """The columns that make up most of the distance between rows."""
@@ -197,6 +198,9 @@ class _Contest:
 
     def _trial(self, candidate: Candidate) -> np.ndarray:
         return np.asarray(prepare(self._weighted(candidate), self.intake.y[self.rows]).x)
+
+    def _distance(self, candidate: Candidate) -> float:
+        return float(median_distance(self._trial(candidate)))  # pyright: ignore[reportArgumentType]
 
     def _draw(self, count: int) -> tuple[np.ndarray, Groups]:
         """Whole groups, by the rank of their targets: every class has its share, in any order."""

@@ -64,7 +64,7 @@ def learn_relevance(
     priors = np.array([*_SHARED_PRIORS, *[prior] * members.shape[1]])
     together = None
     if groups is not None:
-        together = np.float32((groups[:, None] == groups) + _LEAST_NOISE * np.eye(len(y)))
+        together = (groups[:, None] == groups) + _LEAST_NOISE * np.eye(len(y), dtype=np.float32)
 
     def process(logs: np.ndarray) -> _Process:
         noises = _USUAL_NOISE * np.exp(logs[:2])
@@ -98,7 +98,7 @@ def _components(y: np.ndarray) -> tuple[np.ndarray, float]:
     basis, lengths, _ = np.linalg.svd(y - y.mean(axis=0), full_matrices=False)
     lengths = lengths[:_MOST_OUTPUTS] / np.linalg.norm(lengths[:_MOST_OUTPUTS])
     lengths = lengths[lengths > 1e-3]
-    return np.float32(basis[:, : len(lengths)] * lengths), 1 / np.sum(lengths**4)  # pyright: ignore[reportReturnType]
+    return (basis[:, : len(lengths)] * lengths).astype(np.float32), 1 / np.sum(lengths**4)
 
 
 def _condition(
