@@ -92,6 +92,7 @@ class _Contest:
     def __init__(self, intake: Intake):
         self.intake = intake
         self.encodings: dict[Scaling, tuple[Encoder, np.ndarray]] = {}
+        self.trials: dict[tuple[Scaling, bool], tuple[np.ndarray, float]] = {}
         self.merits: dict[Candidate, np.ndarray] = {}
         self.influences: dict[Candidate, np.ndarray] = {}
         self.weights, self.optimism = (), 0.0
@@ -101,7 +102,7 @@ class _Contest:
         """Try the candidates, and give the best of all."""
         sizes = len(self.intake.y) * _MULTIPLES
         for each in candidates:
-            x, y = self._trial(each), self.intake.y[self.rows]
+            x, y = self._trial(each)[0], self.intake.y[self.rows]
             data = Dataset(x, y, self.kernel(each), self.intake.classes)  # pyright: ignore[reportArgumentType]
             found = measure(data, data.ridge_path(intercept=True), self.groups, x.shape[1])
             logs = search_ridges(found.surface, sizes, None)[2]  # pyright: ignore[reportArgumentType]
@@ -128,7 +129,7 @@ class _Contest:
         weights[used] = found.weights
         self.weights, self.optimism = tuple(weights.tolist()), found.optimism / len(self.intake.y)
         # With less ridge a long scale fits as locally as a short one, and it is the safer.
-        return max(found.lengthscale / self._distance(Candidate(scaling, True, Laplace)), 1.0)
+        return max(found.lengthscale / self._trial(Candidate(scaling, True, Laplace))[1], 1.0)
 
     def preparation(self, candidate: Candidate) -> Preparation:
         weights = self.weights if candidate.weighted else ()
@@ -139,7 +140,7 @@ class _Contest:
     def kernel(self, candidate: Candidate) -> AbstractKernel:
         if candidate.family is Linear:
             return Linear()
-        return candidate.family(candidate.reach * self._distance(candidate))  # pyright: ignore[reportCallIssue]
+        return candidate.family(candidate.reach * self._trial(candidate)[1])  # pyright: ignore[reportCallIssue]
 
     def leaders(self, candidate: Candidate) -> list[Hashable]:
         """The columns that make up most of the distance between rows."""
@@ -196,11 +197,12 @@ class _Contest:
         encoder, x = self._encoded(candidate.scaling)
         return Encoder(self.preparation(candidate), encoder.steps).weighted(x[self.rows])  # pyright: ignore[reportReturnType]
 
-    def _trial(self, candidate: Candidate) -> np.ndarray:
-        return np.asarray(prepare(self._weighted(candidate), self.intake.y[self.rows]).x)
-
-    def _distance(self, candidate: Candidate) -> float:
-        return float(median_distance(self._trial(candidate)))  # pyright: ignore[reportArgumentType]
+    def _trial(self, candidate: Candidate) -> tuple[np.ndarray, float]:
+        """The trial's rows as the candidate sees them, and the median distance between them."""
+        if (key := (candidate.scaling, candidate.weighted)) not in self.trials:
+            x = prepare(self._weighted(candidate), self.intake.y[self.rows]).x
+            self.trials[key] = np.asarray(x), float(median_distance(x))
+        return self.trials[key]
 
     def _draw(self, count: int) -> tuple[np.ndarray, Groups]:
         """Whole groups, by the rank of their targets: every class has its share, in any order."""
