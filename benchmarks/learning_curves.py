@@ -13,7 +13,6 @@ import numpy as np
 from timing import machine, once, warm
 
 import sdrm
-from sdrm._numerics.routes import PATIENCE
 
 NOISE = 0.01
 SAMPLES = np.geomspace(10, 1e6, 100)[:, None, None]
@@ -139,8 +138,6 @@ def main() -> None:
 
     baseline, compiled = warm(looped, 21), jax.jit(curve)
     print(f"100 points, 10⁴ eigenvalues: a NumPy Newton loop takes {baseline * 1e3:.1f} ms")
-    early = warm(lambda: curve(small, samples), PATIENCE - 1)
-    print(f"  before it compiles: {early * 1e3:.2f} ms, {baseline / early:.1f} times as fast")
     for name, call in {"predict": curve, "predict under jit": compiled}.items():
         ours = warm(lambda call=call: call(small, samples), 101)
         print(

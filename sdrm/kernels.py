@@ -5,8 +5,8 @@ name: "linear", "rbf", "laplace", "polynomial", "nngp", "ntk" or "precomputed". 
 the median distance between rows as their length scale. With "precomputed", `x` is the Gram matrix.
 """
 
-from sdrm._model.kernels import NNGP, NTK, RBF, AbstractKernel, Laplace, Linear, Polynomial
-from sdrm._model.kernels_custom import EmpiricalNTK
+from sdrm._ridge.custom_kernels import EmpiricalNTK
+from sdrm._ridge.kernels import NNGP, NTK, RBF, AbstractKernel, Laplace, Linear, Polynomial
 
 __all__ = [
     "NNGP",

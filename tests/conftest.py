@@ -13,13 +13,6 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Each full collection walks everything that JAX has traced so far.
 gc.set_threshold(100_000)
 
-# Unoptimized CPU programs compile several times sooner. `XLA_FLAGS= pytest` tests optimized ones.
-QUICK_FLAGS = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
-if jax.__version_info__ < (0, 11):
-    QUICK_FLAGS += " --xla_cpu_use_fusion_emitters=false"
-QUICK = os.environ.setdefault("XLA_FLAGS", QUICK_FLAGS) == QUICK_FLAGS
-os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(QUICK)  # for the processes that tests start
-
 jax.config.update("jax_enable_x64", True)
 # Tests compile far longer than they run, and workers and reruns share many programs.
 jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parents[1] / ".cache" / "jax"))
@@ -28,11 +21,6 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
-
-
-def pytest_runtest_setup(item):
-    optimized = item.get_closest_marker("optimized") is not None
-    jax.config.update("jax_disable_most_optimizations", QUICK and not optimized)
 
 
 @pytest.fixture(autouse=True)

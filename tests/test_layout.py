@@ -8,11 +8,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"_numerics"},
-    {"_model", "kernels"},
+    {"_backend"},
+    {"_numerics", "_results"},
+    {"_ridge", "kernels"},
+    {"_model"},
     {"_theory", "free"},
     {"_simulation"},
-    {"_inference", "scaling", "_sweep"},
+    {"_forecast", "_exponents", "scaling", "_sweep"},
     {"_cli", "plot", "_files", "_datasets", "__main__"},
 ]
 HEIGHT = {folder: height for height, folders in enumerate(LAYERS) for folder in folders}

@@ -15,12 +15,12 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from sdrm._cli.curve import curve
-from sdrm._cli.fit import fit
-from sdrm._cli.forecast import forecast
+from sdrm._cli.curve.command import curve
+from sdrm._cli.fit.command import fit
+from sdrm._cli.forecast.command import forecast
 from sdrm._cli.options import FileOptions, with_option_groups
 from sdrm._cli.regime import regime
-from sdrm._cli.spectrum import spectrum
+from sdrm._cli.spectrum.command import spectrum
 from sdrm._cli.sweep import sweep
 from sdrm._files.reading import READING, Reading
 

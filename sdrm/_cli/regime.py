@@ -5,14 +5,14 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
-from sdrm._cli.model_options import ModelOptions, TheoryOptions
+from sdrm._cli.model.options import ModelOptions, TheoryOptions
 from sdrm._cli.options import AsJson, NoPlot, Plot, option, with_option_groups
 from sdrm._cli.output import Output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from sdrm._cli.model import Problem
+    from sdrm._cli.model.problem import Problem
     from sdrm.scaling import Crossover, Regime
 
 # The phase diagram reaches this factor to each side of the setting, in so many steps.
@@ -68,7 +68,7 @@ def regime(
         ridge_decay = float(model.sklearn_alpha is not None)
     import pandas as pd
 
-    from sdrm._cli.model import problem_of
+    from sdrm._cli.model.problem import problem_of
     from sdrm._sweep.setup import Setup
     from sdrm._theory.inverse import optimal_ridge
     from sdrm.scaling import regime as regime_of
@@ -120,8 +120,8 @@ def _draw_phases(
     import numpy as np
 
     from sdrm import plot
+    from sdrm._backend.arguments import as_float, replaced
     from sdrm._model.layers import as_layers
-    from sdrm._numerics.arguments import as_float, replaced
 
     task, layers = problem.task, problem.features
     samples = np.geomspace(max(1, here.samples / _REACH), here.samples * _REACH, _STEPS)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sdrm._cli.model_options import ModelOptions
+from sdrm._cli.model.options import ModelOptions
 from sdrm._cli.options import option, with_option_groups
 from sdrm._cli.output import progress
 from sdrm._files.reading import reading
@@ -66,7 +66,7 @@ def sweep(
     1e-9:1:100 -o grid.zarr`
     """
     _join(coordinator, processes, process_id)
-    from sdrm._cli.model import problem_of
+    from sdrm._cli.model.problem import problem_of
 
     reductions = {axis: how for axis, _, how in (text.partition("=") for text in reduce or ())}
     problem = problem_of(model)

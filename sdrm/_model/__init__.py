@@ -1,0 +1,1 @@
+"""What is modelled: spectra, tasks, layers and optimizers."""

@@ -6,15 +6,17 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from sdrm._model.dataset import require_gram
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float
+from sdrm._backend.arithmetic import divide_or, safe_sqrt
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.operations import matmul
+from sdrm._backend.rules import FINITE, NON_NEGATIVE, Numbers, is_traced, require
 from sdrm._model.leading_modes import drawn_dim, leading_modes
 from sdrm._model.spectrum import LARGEST_MATRIX, MOST_LISTED, Spectrum
 from sdrm._model.target import Target
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import FINITE, NON_NEGATIVE, Numbers, as_float, is_traced, require
-from sdrm._numerics.arithmetic import divide_or, matmul
 from sdrm._numerics.eigen import round_off
-from sdrm._numerics.routes import routed
+from sdrm._ridge.dataset import require_gram
 
 
 class Shift(NamedTuple):
@@ -76,16 +78,16 @@ def eigenbasis(spectrum: Spectrum, target: Target) -> Coordinates:
     return _eigenbasis(spectrum, target, int(dim))
 
 
-@routed(static=["dim"], work=lambda spectrum, target, dim: dim)
+@dispatched(static=["dim"], work=lambda spectrum, target, dim: dim)
 def _eigenbasis(spectrum: Spectrum, target: Target, dim: int) -> Coordinates:
     values, power, _, hidden = leading_modes(spectrum, target, dim)
     carried = (values > 0) & (power > 0)
-    teacher = xp.where(carried, xp.sqrt(xp.where(carried, divide_or(power, values, 1.0), 1)), 0)
+    teacher = safe_sqrt(xp.where(carried, divide_or(power, values, 1.0), 0))
     hidden = hidden + xp.sum(xp.where(values > 0, 0, power))
     return Coordinates(values, teacher[:, None], None, teacher, hidden)
 
 
-@routed(work=lambda *_: 0)
+@dispatched(work=lambda *_: 0)
 def _shift(coordinates: Coordinates, covariance: Array, teacher: Array | None) -> Shift:
     hidden = coordinates.hidden * (teacher is None)
     teacher = coordinates.teacher if teacher is None else teacher
@@ -130,10 +132,14 @@ def as_covariance(name: str, value: Numbers, size: int | None = None) -> Array:
 def require_semidefinite(name: str, covariance: Array) -> None:
     """Refuse a concrete matrix with a negative eigenvalue beyond round-off."""
     if covariance.ndim == 2 and not is_traced(covariance):
-        with xp.numpy_route(result=covariance.dtype):
-            values = xp.linalg.eigvalsh(xp.asarray(covariance, float))
-            lowest = xp.where(values[0] < -round_off(values), values[0], 0)
-        require(f"the eigenvalues of {name}", lowest, NON_NEGATIVE)
+        require(f"the eigenvalues of {name}", _lowest_eigenvalue(covariance), NON_NEGATIVE)
+
+
+@dispatched(work=lambda covariance: 0)
+def _lowest_eigenvalue(covariance: Array) -> Array:
+    """Or zero, unless it is negative beyond round-off."""
+    values = xp.linalg.eigvalsh(covariance)
+    return xp.where(values[0] < -round_off(values), values[0], 0)
 
 
 def require_decomposable(name: str, size: int) -> None:

@@ -10,9 +10,27 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from sdrm._model.spectrum import AT_LEAST_ONE, PowerLawSpectrum, Spectrum, Summary, as_spectrum
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_count, as_float, cast, replaced, weakly_typed
+from sdrm._backend.arithmetic import divide, safe_sqrt
+from sdrm._backend.dispatch import dispatched, eager
+from sdrm._backend.rules import (
+    AT_LEAST_ONE,
+    NON_NEGATIVE,
+    POSITIVE,
+    POSITIVE_OR_INFINITE,
+    AnyArray,
+    Numbers,
+    Rule,
+    is_traced,
+    require,
+    screen,
+)
+from sdrm._backend.user_functions import apply_elementwise, comparable
+from sdrm._model.spectrum import PowerLawSpectrum, Spectrum, Summary, as_spectrum
 from sdrm._model.stages import (
     AbstractStage,
     GaussianStage,
@@ -22,24 +40,7 @@ from sdrm._model.stages import (
     StructuredStage,
     UnevenNoiseStage,
 )
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
-    NON_NEGATIVE,
-    POSITIVE,
-    POSITIVE_OR_INFINITE,
-    Numbers,
-    Rule,
-    as_count,
-    as_float,
-    is_traced,
-    replaced,
-    require,
-    screen,
-)
-from sdrm._numerics.arithmetic import divide
-from sdrm._numerics.chunks import map_points
 from sdrm._numerics.quadrature import gaussian_rule
-from sdrm._numerics.routes import routed
 from sdrm._numerics.samplers import Sampler, haar_columns
 
 Activation = Callable[[Array], Array]
@@ -109,6 +110,10 @@ class AbstractLayer(eqx.Module):
 
     def _simplified(self) -> Self:
         """The layer without the terms that are known to vanish, so that they cost nothing."""
+        return self
+
+    def _evaluated(self) -> Self:
+        """The layer with what the theory needs of any user's function, as it is at this call."""
         return self
 
     def _fitted(self, dim: Array) -> Self:
@@ -199,7 +204,7 @@ class GaussianLayer(AbstractLayer):
         variance = 1 / self.width if self.variance is None else self.variance
         if self.spectrum is not None:
             variance = variance * self.spectrum.expand(shape[1])
-        return DrawnLayer(entries(key, shape, self.width.dtype) * xp.sqrt(variance), self.noise)
+        return DrawnLayer(entries(key, shape, self.width.dtype) * safe_sqrt(variance), self.noise)
 
     def _screened(self, endless: float) -> tuple[Self, Array]:
         layer, fault = super()._screened(endless)
@@ -221,7 +226,7 @@ class GaussianLayer(AbstractLayer):
             return self
         return replaced(self, noise=None)
 
-    def _growth(self, first: bool) -> Growth:
+    def _growth(self, first: bool) -> Growth | None:
         # Only an infinite power law changes shape with the width; any other acts as white.
         exponent = getattr(self.spectrum, "exponent", None) if self._cut else None
         return Growth(int(self.variance is not None), self.noise is not None, exponent)
@@ -275,7 +280,7 @@ class StructuredNoiseLayer(GaussianLayer):
     def _simplified(self) -> Self:
         return self
 
-    def _growth(self, first: bool) -> Growth | None:  # pyright: ignore[reportIncompatibleMethodOverride]
+    def _growth(self, first: bool) -> Growth | None:
         return None
 
 
@@ -336,6 +341,7 @@ class NonlinearLayer(AbstractLayer):
     # None at their defaults, which the records of sweeps leave out.
     degrees: int | None = eqx.field(static=True)
     keep_mean: bool | None = eqx.field(static=True)
+    _moments: tuple[Array, ...] | None = eqx.field(repr=False)
 
     def __init__(
         self,
@@ -354,15 +360,21 @@ class NonlinearLayer(AbstractLayer):
             raise ValueError(f"activation must be a function like jax.nn.relu, got {activation!r}")
         self.width = as_float("width", width, POSITIVE_OR_INFINITE)
         self.activation = activation
-        self.gain = as_float("gain", gain, POSITIVE)
+        self.gain, self._moments = as_float("gain", gain, POSITIVE), None
         if not is_traced(self.gain):
-            _, linear, rest = map(np.asarray, _activation_moments(activation, self.gain))
-            require("the variance of the activation", linear + rest, POSITIVE)
+            variance = jax.device_get(_activation_moments(activation, self.gain, 1)[1:])
+            require("the variance of the activation", sum(variance), POSITIVE)
+
+    def _evaluated(self) -> Self:
+        # Two more degrees for `_overlooked`, since an activation may be odd or even.
+        moments = _activation_moments(self.activation, self.gain, (self.degrees or 1) + 2)
+        return replaced(self, _moments=moments)
+
+    def _hermite(self) -> tuple[Array, ...]:
+        return self._moments or self._evaluated()._hermite()
 
     def stage(self, inputs: LayerInputs) -> AbstractStage:
-        mean, linear, rest, *higher = _activation_moments(
-            self.activation, self.gain, self.degrees or 1
-        )
+        mean, linear, rest, *higher = self._hermite()[:-2]
         # An even activation passes no signal, which the chain reaches as a limit.
         faint = float(xp.precision(self.gain).eps) ** 2 * (linear + rest)
         gain = divide(xp.where(linear > faint, linear, faint), inputs.trace)
@@ -387,18 +399,17 @@ class NonlinearLayer(AbstractLayer):
     def draw(
         self, key: PRNGKeyArray, shape: tuple[int, int], inputs: LayerInputs, entries: Sampler
     ) -> DrawnLayer:
-        mean = 0 if self.keep_mean else _activation_moments(self.activation, self.gain)[0]
+        mean = 0 if self.keep_mean else self._hermite()[0]
         matrix = entries(key, shape, self.width.dtype) * (self.gain / xp.sqrt(inputs.trace))
-        return DrawnLayer(matrix, None, lambda z: (self.activation(z) - mean) / self.width**0.5)
+        activation = functools.partial(apply_elementwise, self.activation)
+        return DrawnLayer(matrix, None, lambda z: (activation(z) - mean) / self.width**0.5)
 
     def _screened(self, endless: float) -> tuple[Self, Array]:
         (layer, fault), (gain, gain_fault) = super()._screened(endless), screen(self.gain, POSITIVE)
         return replaced(layer, gain=gain), fault + gain_fault
 
     def _overlooked(self, inputs: LayerInputs) -> list[tuple[Array, Array, Array]]:
-        # Two degrees, since an activation may be odd or even.
-        known = self.degrees or 1
-        _, linear, rest, *higher = _activation_moments(self.activation, self.gain, known + 2)
+        known, (_, linear, rest, *higher) = self.degrees or 1, self._hermite()
         whole = rest + 1e-6 * linear
         return [(x / whole, x, _dimension(inputs, k)) for k, x in enumerate(higher[-2:], known + 1)]
 
@@ -412,34 +423,40 @@ def _dimension(inputs: LayerInputs, degree: int) -> Array:
     return xp.minimum(functools.reduce(operator.mul, each), 1e30)
 
 
-@routed(static=["activation", "degrees"], work=lambda activation, gain, *_: 1024 * gain.size)
-def _activation_moments(activation: Activation, gain: Array, degrees: int = 1) -> list[Array]:
+def _activation_moments(activation: Activation, gain: Array, degrees: int) -> tuple[Array, ...]:
     """The mean of φ(gain·z), and the variances of its best linear fit in z and of the rest.
 
-    Then come those of the rest's Hermite degrees, from 2 to `degrees`.
+    Then come those of the rest's Hermite degrees, from 2 to `degrees`. No program of ours holds φ
+    here, so it is read as it is now, with any traced value that it closes over.
     """
-    z, weights = (xp.asarray(values, gain.dtype) for values in gaussian_rule())
-
-    def apply(rows: Array) -> Array:
-        if not xp.uses_numpy():
-            return jnp.asarray(activation(rows), gain.dtype)
+    nodes = gaussian_rule()[0]
+    if is_traced(gain):
+        values = apply_elementwise(
+            activation, screen(gain, POSITIVE)[0][..., None] * nodes.astype(gain.dtype)
+        )
+    else:
         # Row by row, so that JAX compiles each of the activation's operations for one shape.
-        with jax.ensure_compile_time_eval():
-            each = [activation(jax.device_put(row)) for row in rows.reshape(-1, len(z))]
-        return xp.asarray(each, gain.dtype).reshape(rows.shape)
+        rows = [
+            eager(apply_elementwise)(activation, each * nodes)
+            for each in np.ravel(np.asarray(gain))
+        ]
+        values = (jnp if is_traced(rows) else np).asarray(rows).reshape(*gain.shape, len(nodes))
+    moments = _hermite_moments(cast(values * 1.0, gain.dtype), degrees)
+    with jax.ensure_compile_time_eval():
+        return jax.tree.map(weakly_typed, moments) if getattr(gain, "weak_type", 0) else moments
 
-    def moments(gain: Array) -> list[Array]:
-        values = apply(gain[..., None] * z)
-        mean = xp.sum(weights * values, -1) / xp.sum(weights)
-        centred = values - mean[..., None]
-        slope = xp.sum(weights * z * centred, -1)
-        rest, hermite = centred - slope[..., None] * z, [xp.ones_like(z), z]
-        for k in range(1, degrees):
-            hermite.append((z * hermite[-1] - k**0.5 * hermite[-2]) / (k + 1) ** 0.5)
-        higher = [xp.sum(weights * each * rest, -1) ** 2 for each in hermite[2:]]
-        return [mean, slope**2, xp.sum(weights * rest**2, -1), *higher]
 
-    return map_points(moments, gain, 256)
+@dispatched(static=["degrees"], work=lambda values, degrees: 0)
+def _hermite_moments(values: AnyArray, degrees: int) -> tuple[Array, ...]:
+    z, weights = (xp.asarray(each, values.dtype) for each in gaussian_rule())
+    mean = xp.sum(weights * values, -1) / xp.sum(weights)
+    centred = values - mean[..., None]
+    slope = xp.sum(weights * z * centred, -1)
+    rest, hermite = centred - slope[..., None] * z, [xp.ones_like(z), z]
+    for k in range(1, degrees):
+        hermite.append((z * hermite[-1] - k**0.5 * hermite[-2]) / (k + 1) ** 0.5)
+    higher = [xp.sum(weights * each * rest, -1) ** 2 for each in hermite[2:]]
+    return mean, slope**2, xp.sum(weights * rest**2, -1), *higher
 
 
 def as_layers(features: Sequence[AbstractLayer], spectrum: Spectrum) -> tuple[AbstractLayer, ...]:
@@ -457,13 +474,20 @@ def as_layers(features: Sequence[AbstractLayer], spectrum: Spectrum) -> tuple[Ab
         # The dimension costs a sum, which most layers never ask for.
         if type(layer)._fitted is not AbstractLayer._fitted:
             layer = layer._fitted(fitted[-1].width if fitted else spectrum.dim)
-        fitted.append(_with_arrays(layer)._simplified())
+        fitted.append(_with_arrays(layer)._simplified()._evaluated())
     return tuple(fitted)
 
 
 def _with_arrays(layer: AbstractLayer) -> AbstractLayer:
     """The layer with plain numbers made arrays, as a user's class may have left them."""
-    if xp.uses_numpy() or all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(layer)):
+    if all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(layer)):
         return layer
     name = f"every field of {type(layer).__name__} that is not eqx.field(static=True)"
     return jax.tree.map(lambda x: as_float(name, x), layer, is_leaf=lambda x: isinstance(x, list))
+
+
+def comparable_layers(
+    layers: Sequence[AbstractLayer], dtype: DTypeLike
+) -> tuple[AbstractLayer, ...]:
+    """For a program that holds their activations; see `comparable`."""
+    return tuple(comparable(layer, "activation", np.ones(8, dtype)) for layer in layers)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_count
+from sdrm._backend.arithmetic import divide_or
+from sdrm._backend.rules import Rule, is_traced, require
 from sdrm._model.spectrum import ListedSpectrum, PowerLawSpectrum, Spectrum
 from sdrm._model.target import PowerLawTarget, Target, total_power, weighted_modes
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import Rule, as_count, is_traced, require
-from sdrm._numerics.arithmetic import divide_or
 from sdrm._numerics.modes import PowerLawModes
 
 _WHOLE = Rule("whole numbers to be sampled", lambda x: x % 1 == 0)
@@ -37,7 +38,7 @@ def drawn_dim(spectrum: Spectrum, dim: int | None) -> int:
         return as_count("the sum of the multiplicities", total)
     assert isinstance(spectrum, PowerLawSpectrum)
     if dim is None:
-        return as_count("dim", spectrum.size)  # pyright: ignore[reportArgumentType]
+        return as_count("dim", spectrum.size)
     if spectrum.size is None or is_traced(spectrum.size):
         return as_count("dim", dim)
     return min(as_count("dim", dim), as_count("dim", spectrum.size))

@@ -6,25 +6,26 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from sdrm._model.coordinates import as_covariance, require_semidefinite
-from sdrm._model.dataset import prepare
-from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float, replaced
+from sdrm._backend.arithmetic import divide_or
+from sdrm._backend.derivatives import custom_jvp
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.operations import matmul
+from sdrm._backend.rules import (
     FINITE,
     NON_NEGATIVE,
     POSITIVE,
     Numbers,
     Rule,
-    as_float,
     is_traced,
-    replaced,
     require,
     screen,
 )
-from sdrm._numerics.arithmetic import divide_or, matmul
+from sdrm._model.coordinates import as_covariance, require_semidefinite
+from sdrm._model.task import Task
 from sdrm._numerics.eigen import round_off
-from sdrm._numerics.routes import routed
+from sdrm._ridge.dataset import prepare
 
 
 class Mixture(eqx.Module):
@@ -121,7 +122,7 @@ def checked_samples(mixture: Mixture, samples: Numbers) -> Array:
     return samples
 
 
-@routed()
+@dispatched()
 def _stacked(parts: list[tuple[Array, Array, Array]]) -> list[Array]:
     moments = [(matmul(x.T, x) / len(x), *rest) for x, *rest in parts]
     return [xp.stack(each) for each in zip(*moments, strict=True)]
@@ -136,7 +137,7 @@ def _root_modes(matrix: Array) -> tuple[Array, Array]:
     return _lengths(xp.where(abs(values) <= round_off(values), 0, values)), vectors
 
 
-@xp.custom_jvp
+@custom_jvp
 def _root(matrix: Array) -> Array:
     """The symmetric square root, with round-off set to zero; NaN if there is none."""
     lengths, vectors = _root_modes(matrix)

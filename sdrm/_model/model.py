@@ -7,21 +7,20 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float, broadcast_shape, replaced
+from sdrm._backend.rules import (
+    NON_NEGATIVE,
+    POSITIVE,
+    POSITIVE_OR_INFINITE,
+    AnyArray,
+    Numbers,
+    screen,
+)
 from sdrm._model.layers import AbstractLayer, GaussianLayer, as_layers
 from sdrm._model.spectrum import Spectrum, as_spectrum
 from sdrm._model.stages import AbstractStage, LayerInputs
 from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
-    NON_NEGATIVE,
-    POSITIVE,
-    POSITIVE_OR_INFINITE,
-    Numbers,
-    as_float,
-    broadcast_shape,
-    replaced,
-    screen,
-)
 
 
 class Model(NamedTuple):
@@ -47,9 +46,9 @@ def checked_model(
     return Model(task._bare(), (*layers, sampling))
 
 
-def layer_numbers(layer: AbstractLayer) -> dict[str, Array]:
+def layer_numbers(layer: AbstractLayer) -> dict[str, AnyArray]:
     """The fields of a layer that may differ from point to point of a grid."""
-    return {name: x for name, x in vars(layer).items() if isinstance(x, jax.Array | np.ndarray)}  # pyright: ignore[reportReturnType]
+    return {name: x for name, x in vars(layer).items() if isinstance(x, jax.Array | np.ndarray)}
 
 
 def gridded(model: Model) -> dict[str, Array]:
@@ -60,7 +59,7 @@ def gridded(model: Model) -> dict[str, Array]:
     return arrays
 
 
-def grid_shape(model: Model, **others: Array) -> tuple[int, ...]:
+def grid_shape(model: Model, **others: AnyArray) -> tuple[int, ...]:
     """The shape that the model's numbers and the others broadcast to."""
     return broadcast_shape(**gridded(model), **others)
 

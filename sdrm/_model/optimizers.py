@@ -6,18 +6,15 @@ from typing import NamedTuple, Self
 import equinox as eqx
 from jaxtyping import Array
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float, replaced
+from sdrm._backend.rules import (
+    AT_LEAST_ONE_OR_INFINITE,
     NON_NEGATIVE_OR_INFINITE,
     POSITIVE,
     Numbers,
-    Rule,
-    as_float,
-    replaced,
     screen,
 )
-
-BATCH = Rule("at least 1", lambda x: x >= 1)
 
 
 class Schedule(NamedTuple):
@@ -37,7 +34,7 @@ class Schedule(NamedTuple):
         for name, rule in (
             ("length", NON_NEGATIVE_OR_INFINITE),
             ("rate", POSITIVE),
-            ("batch", BATCH),
+            ("batch", AT_LEAST_ONE_OR_INFINITE),
         ):
             if (value := getattr(self, name)) is not None:
                 fields[name], own = screen(value, rule)
@@ -110,7 +107,7 @@ class SGD(AbstractOptimizer):
     def __init__(self, steps: Numbers, learning_rate: Numbers, batch_size: Numbers):
         self.steps = as_float("steps", steps, NON_NEGATIVE_OR_INFINITE)
         self.learning_rate = as_float("learning_rate", learning_rate, POSITIVE)
-        self.batch_size = as_float("batch_size", batch_size, BATCH)
+        self.batch_size = as_float("batch_size", batch_size, AT_LEAST_ONE_OR_INFINITE)
 
     def _schedule(self) -> Schedule:
         return Schedule(self.steps, self.learning_rate, self.batch_size)

@@ -4,6 +4,12 @@ from typing import NamedTuple
 
 from jaxtyping import Array
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float
+from sdrm._backend.arithmetic import divide_or
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.operations import matmul
+from sdrm._backend.rules import FINITE, NON_NEGATIVE, Numbers, require
 from sdrm._model.coordinates import (
     Coordinates,
     applied,
@@ -11,12 +17,8 @@ from sdrm._model.coordinates import (
     mean_square,
     require_decomposable,
 )
-from sdrm._model.dataset import prepare
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import FINITE, NON_NEGATIVE, Numbers, as_float, require
-from sdrm._numerics.arithmetic import divide_or, matmul
 from sdrm._numerics.eigen import eigh_for_targets
-from sdrm._numerics.routes import routed
+from sdrm._ridge.dataset import prepare
 
 
 class Population(NamedTuple):
@@ -33,7 +35,7 @@ def of_data(x: Numbers, y: Numbers) -> tuple[Population, Array]:
     return _second_moments(data.x, data.y)
 
 
-@routed()
+@dispatched()
 def _second_moments(x: Array, y: Array) -> tuple[Population, Array]:
     rows, columns = x.shape
     if rows >= columns:
@@ -64,7 +66,7 @@ def of_covariance(covariance: Numbers, teacher: Numbers) -> Population:
     return modes
 
 
-@routed()
+@dispatched()
 def _covariance_modes(covariance: Array, teacher: Array) -> Population:
     values, best, basis = _decompose(covariance, teacher.reshape(len(teacher), -1))
     given = Coordinates(values, best, basis, teacher, xp.zeros_like(values[0]))
@@ -90,7 +92,7 @@ def of_feature_map(
     return modes._replace(multiplicities=as_float("multiplicities", [1] * width + [0]))
 
 
-@routed()
+@dispatched()
 def _feature_modes(features: Array, covariance: Array, teacher: Array, noise: Array) -> Population:
     width, columns = features.shape[1], teacher.reshape(len(teacher), -1)
     seen = matmul(features.T, applied(covariance, features))

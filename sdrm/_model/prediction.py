@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from sdrm._model.result import AbstractResult
-from sdrm._numerics.routes import routed
+from sdrm._backend.dispatch import dispatched
+from sdrm._results import AbstractResult
 
 
 class Status(enum.IntEnum):
@@ -41,7 +41,7 @@ _MESSAGES = {
 }
 
 
-@routed()
+@dispatched()
 def _is_ok(status: Array) -> Array:
     return status == Status.OK
 

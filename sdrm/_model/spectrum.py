@@ -8,28 +8,24 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_count, as_float, as_scalar, common_dtype
+from sdrm._backend.arithmetic import divide, shares
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.rules import (
+    AT_LEAST_ONE,
     FINITE,
     NON_NEGATIVE,
     NON_NEGATIVE_OR_INFINITE,
     POSITIVE,
     Numbers,
-    Rule,
-    as_count,
-    as_float,
-    as_scalar,
-    common_dtype,
     is_traced,
     require,
     screen,
 )
-from sdrm._numerics.arithmetic import divide, shares
 from sdrm._numerics.modes import AbstractModes, ListedModes, PowerLawModes
-from sdrm._numerics.routes import routed
 from sdrm._numerics.sums import DirectSums
 
-AT_LEAST_ONE = Rule("at least 1 and finite", lambda x: (x >= 1) & (x < np.inf))
 MOST_LISTED = 10**8
 LARGEST_MATRIX = 20_000
 
@@ -149,7 +145,7 @@ class Spectrum(eqx.Module):
         return self._summary().trace
 
     @property
-    @routed()
+    @dispatched()
     def effective_dimension(self) -> Array:
         r"""$(\operatorname{tr}\Sigma)^2 / \operatorname{tr}\Sigma^2$."""
         return self._power_sum(1) ** 2 / self._power_sum(2)
@@ -185,7 +181,7 @@ class Spectrum(eqx.Module):
     def _counts(self, kappa: Numbers) -> dict[str, Array]:
         return _counts(self, as_float("kappa", kappa, NON_NEGATIVE_OR_INFINITE))
 
-    @routed()
+    @dispatched()
     def _summary(self) -> Summary:
         first = self._power_sum(1)
         return Summary(*self._sizes(), first * self._range()[1], self._power_sum(2) / first**2)
@@ -298,7 +294,7 @@ class PowerLawSpectrum(Spectrum):
         k = xp.ceil((xp.arange(size, dtype=common_dtype(self)) + 0.5) * (self.size / size))
         return self.scale * k**-self.exponent
 
-    @routed(static=["count"], work=lambda self, count: count)
+    @dispatched(static=["count"], work=lambda self, count: count)
     def _leading(self, count: int) -> Array:
         return self.scale * xp.arange(1, count + 1, dtype=common_dtype(self)) ** -self.exponent
 
@@ -360,7 +356,7 @@ def as_spectrum(name: str, value: object) -> "Spectrum | None":
     return value
 
 
-@routed(
+@dispatched(
     work=lambda spectrum, kappa: kappa.size * (400 + max(map(np.size, jax.tree.leaves(spectrum))))
 )
 def _counts(spectrum: Spectrum, kappa: Array) -> dict[str, Array]:
@@ -380,24 +376,24 @@ def _counts(spectrum: Spectrum, kappa: Array) -> dict[str, Array]:
     return plain | {"df1": plain["n"] / dim, "df2": plain["n2"] / dim}
 
 
-@routed(work=lambda values, kappa: values.size * kappa.size)
+@dispatched(work=lambda values, kappa: values.size * kappa.size)
 def _learnability(values: Array, kappa: Array) -> Array:
     return shares(kappa[..., None] + (values == 0), values)[1]
 
 
-@routed()
+@dispatched()
 def _without_round_off(values: Array) -> Array:
     tolerance = float(xp.precision(values).eps) * max(len(values), 16) * xp.max(values)
     return xp.where((values < 0) & (values >= -tolerance), 0, values)
 
 
-@routed(work=lambda values: values.size**2)
+@dispatched(work=lambda values: values.size**2)
 def _toeplitz_eigenvalues(values: Array) -> Array:
     lags = xp.arange(len(values), dtype=np.int32)
     return _without_round_off(xp.linalg.eigvalsh(values[abs(lags[:, None] - lags)]))
 
 
-@routed(static=["size", "exponential"])
+@dispatched(static=["size", "exponential"])
 def _decaying(rate: Array, size: int, exponential: bool) -> Array:
     lags = xp.arange(size, dtype=rate.dtype)
     return xp.exp(-lags / rate) if exponential else (1 + lags) ** -rate

@@ -9,21 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from sdrm._model.dataset import resolve_kernel
-from sdrm._model.kernels import AbstractKernel
-from sdrm._model.kernels_custom import _Function
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
-    FINITE,
-    NON_NEGATIVE,
-    Numbers,
-    as_count,
-    as_float,
-    require,
-)
-from sdrm._numerics.arithmetic import matmul
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_count, as_float
+from sdrm._backend.arithmetic import safe_sqrt
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.operations import matmul
+from sdrm._backend.rules import FINITE, NON_NEGATIVE, Numbers, require
 from sdrm._numerics.quadrature import gauss_legendre
-from sdrm._numerics.routes import routed
+from sdrm._ridge.custom_kernels import _Function
+from sdrm._ridge.dataset import resolve_kernel
+from sdrm._ridge.kernels import AbstractKernel
 
 _DEGREES = 512
 _MOST_DEGREES = 4096
@@ -77,7 +72,7 @@ class Sphere(eqx.Module):
         )
         return modes
 
-    @routed(static=["most"])
+    @dispatched(static=["most"])
     def _modes(self, most: int) -> tuple[Array, Array, tuple[Array, Array, Array]]:
         dtype, eps = self.power.dtype, float(xp.precision(self.power).eps)
         # Round-off in a degree's trace grows as the root of its multiplicity.
@@ -103,7 +98,7 @@ class Sphere(eqx.Module):
 
     def harmonics(self, cosines: Array) -> Array:
         """Σ √p times the zonal harmonic of unit variance, over the target's degrees."""
-        amplitudes = xp.sqrt(self.power).astype(cosines.dtype)
+        amplitudes = safe_sqrt(self.power).astype(cosines.dtype)
         couplings = xp.asarray(_couplings(self.dim, len(self.power)), cosines.dtype)
 
         def climb(degree: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

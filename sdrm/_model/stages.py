@@ -6,9 +6,9 @@ from typing import NamedTuple
 import equinox as eqx
 from jaxtyping import Array
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import LeanModule
 from sdrm._model.spectrum import Spectrum, Summary
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import LeanModule
 from sdrm._numerics.chebyshev import ChebyshevSeries
 from sdrm._numerics.sums import AbstractSums
 

@@ -7,18 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arithmetic import divide_or
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.rules import FINITE, NON_NEGATIVE, POSITIVE, Rule, screen
 from sdrm._model.spectrum import ListedSpectrum, PowerLawSpectrum, Spectrum
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
-    FINITE,
-    NON_NEGATIVE,
-    POSITIVE,
-    Rule,
-    screen,
-)
-from sdrm._numerics.arithmetic import divide_or
 from sdrm._numerics.modes import ListedModes, PowerLawModes
-from sdrm._numerics.routes import routed
 
 FINITE_TRACE = Rule("above 1 for a finite trace, or else give a finite dim", lambda x: x > 1)
 
@@ -65,13 +59,13 @@ def weighted_modes(spectrum: Spectrum, target: Target) -> tuple[ListedModes | Po
     return ListedModes(spectrum._leading(len(target)), target), none
 
 
-@routed()
+@dispatched()
 def total_power(spectrum: Spectrum, target: Target) -> Array:
     modes, unlearnable = weighted_modes(spectrum, target)
     return modes.total() + unlearnable
 
 
-@routed()
+@dispatched()
 def isotropic_target(spectrum: Spectrum, signal: Array) -> Target:
     """Power in proportion to m η, with this total."""
     if isinstance(spectrum, PowerLawSpectrum):
@@ -96,7 +90,9 @@ def screened(spectrum: Spectrum, target: Target) -> tuple[Spectrum, Target, Arra
     return spectrum, PowerLawTarget(source, signal), fault + source_fault + signal_fault
 
 
-@routed(work=lambda *given: given[2].size * (400 + max(map(np.size, jax.tree.leaves(given[:2])))))
+@dispatched(
+    work=lambda *given: given[2].size * (400 + max(map(np.size, jax.tree.leaves(given[:2]))))
+)
 def all_sums(spectrum: Spectrum, target: Target, kappa: Array) -> tuple[Sums, Array, Array]:
     """The unnormalized sums, and the paper's tf₁ and tf₂."""
     spectrum, target, fault = screened(spectrum, target)
@@ -111,7 +107,7 @@ def all_sums(spectrum: Spectrum, target: Target, kappa: Array) -> tuple[Sums, Ar
     )
     lost = xp.where(unlearnable > 0, divide_or(unlearnable, kappa, np.inf), 0)
     results = (
-        Sums(*(counts[x] for x in ("n", "n2", "u", "unlearned")), bias, spread),  # pyright: ignore[reportCallIssue]
+        Sums(counts["n"], counts["n2"], counts["u"], counts["unlearned"], bias, spread),
         tf1 + lost,
         tf2,
     )

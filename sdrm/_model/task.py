@@ -4,19 +4,26 @@ from collections.abc import Callable
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from sdrm._backend.arguments import as_count, as_float, as_scalar, cast, common_dtype, replaced
+from sdrm._backend.arithmetic import safe_sqrt
+from sdrm._backend.operations import matmul
+from sdrm._backend.rules import (
+    FINITE,
+    NON_NEGATIVE,
+    POSITIVE,
+    Numbers,
+    Rule,
+    is_traced,
+    require,
+    screen,
+)
 from sdrm._model import population
 from sdrm._model.coordinates import Coordinates, eigenbasis
-from sdrm._model.kernels import AbstractKernel
 from sdrm._model.leading_modes import drawn_dim, leading_modes
-from sdrm._model.spectrum import (
-    PowerLawSpectrum,
-    Spectrum,
-    per_eigenvalue,
-)
+from sdrm._model.spectrum import PowerLawSpectrum, Spectrum, per_eigenvalue
 from sdrm._model.sphere import Sphere
 from sdrm._model.target import (
     FINITE_TRACE,
@@ -29,25 +36,9 @@ from sdrm._model.target import (
     total_power,
     weighted_modes,
 )
-from sdrm._numerics.arguments import (
-    FINITE,
-    NON_NEGATIVE,
-    POSITIVE,
-    Numbers,
-    Rule,
-    as_count,
-    as_float,
-    as_scalar,
-    cast,
-    common_dtype,
-    is_traced,
-    replaced,
-    require,
-    screen,
-)
-from sdrm._numerics.arithmetic import matmul
 from sdrm._numerics.modes import AbstractModes
 from sdrm._numerics.samplers import Sampler, entry_sampler, gaussian
+from sdrm._ridge.kernels import AbstractKernel
 
 _FINITE_POWER = Rule("positive for a finite target, or else give a finite dim", lambda x: x > 0)
 _MOST_SAMPLED = 2**30
@@ -290,9 +281,9 @@ class Task(eqx.Module):
         head = leading_modes(cast(self.spectrum, dtype), cast(self.target_power, dtype), dim)
         input_key, noise_key = jax.random.split(key)
         white = entry_sampler(entries)(input_key, (samples, dim), dtype)
-        noise = jnp.sqrt(self.noise + head.hidden_power) * gaussian(noise_key, (samples,), dtype)
-        x = white * jnp.sqrt(head.eigenvalues + head.hidden_trace / dim)
-        return x, matmul(white, jnp.sqrt(head.power)) + noise
+        noise = safe_sqrt(self.noise + head.hidden_power) * gaussian(noise_key, (samples,), dtype)
+        x = white * safe_sqrt(head.eigenvalues + head.hidden_trace / dim)
+        return x, matmul(white, safe_sqrt(head.power)) + noise
 
     def _all_sums(self, kappa: Numbers) -> tuple[Sums, Array, Array]:
         return all_sums(self.spectrum, self.target_power, as_float("kappa", kappa, NON_NEGATIVE))

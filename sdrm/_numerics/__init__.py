@@ -1,0 +1,1 @@
+"""Methods that know nothing of learning: roots, searches, sums over spectra and least squares."""

@@ -8,21 +8,13 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from sdrm._numerics.arguments import Rule, require
+from sdrm._backend.arguments import as_key
+from sdrm._backend.rules import Rule, require
 
 if TYPE_CHECKING:
     import pandas as pd
 
 PROBABILITY = Rule("between 0 and 1", lambda x: (x > 0) & (x < 1))
-
-
-def as_key(key: Array | int | None) -> Array:
-    """A JAX random key from a key, an integer seed, or None for the fixed default."""
-    if key is None or isinstance(key, int | np.integer):
-        return jax.random.key(key or 0)
-    if not isinstance(key, jax.Array):
-        raise ValueError(f"key must be a JAX random key or a whole number, got {key!r:.60}")
-    return key
 
 
 def as_seed(key: Array | int | None) -> tuple[int, ...]:

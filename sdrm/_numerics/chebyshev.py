@@ -4,8 +4,9 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import matmul
+from sdrm._backend import namespace as xp
+from sdrm._backend.operations import matmul
+from sdrm._backend.rules import is_traced
 
 
 class ChebyshevSeries(eqx.Module):
@@ -30,7 +31,7 @@ class ChebyshevSeries(eqx.Module):
         noise = xp.max(abs(series[-count // 8 :])) + xp.finfo(values.dtype).eps * abs(series[0])
         kept = xp.max(xp.where(abs(series) > 4 * noise, orders, 0)) + 1
         series = xp.where(orders < kept, series, 0)
-        if xp.uses_numpy():
+        if not is_traced(kept):
             series, orders = series[: int(kept) + 1], orders[: int(kept) + 1]
         # Each Tₖ - Tₖ(-1) over 1 + x, and each T′ₖ, is a sum of earlier terms, the first halved.
         lags, halves = xp.maximum(orders - orders[:, None], 0), xp.where(orders == 0, 0.5, 1)

@@ -7,8 +7,9 @@ eigenvalues to the basis in which tᵢ·tⱼ = 0, and leave those terms out.
 
 from jaxtyping import Array, Float
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import matmul
+from sdrm._backend import namespace as xp
+from sdrm._backend.derivatives import custom_jvp
+from sdrm._backend.operations import matmul
 
 # Multiples of eps below which an eigenvalue is round-off.
 EIGENVALUE_ROUND_OFF = 8
@@ -29,7 +30,7 @@ def round_off(
     return xp.maximum(EIGENVALUE_ROUND_OFF * float(xp.precision(scale).eps) * scale, observed)
 
 
-@xp.custom_jvp
+@custom_jvp
 def eigh_for_targets(
     matrix: Float[Array, "dim dim"], targets: Float[Array, "dim outputs"]
 ) -> tuple[Float[Array, " dim"], Float[Array, "dim dim"]]:
@@ -41,7 +42,7 @@ def eigh_for_targets(
     return xp.where(abs(values) <= round_off(values, negative=0), 0, values), vectors
 
 
-@xp.custom_jvp
+@custom_jvp
 def _aligned_eigh(matrix: Array, targets: Array) -> tuple[Array, Array]:
     """The same, with the targets' rows orthogonal within each cluster."""
     values, vectors = eigh_for_targets(matrix, targets)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from jaxtyping import Array
 
-from sdrm._numerics import namespace as xp
+from sdrm._backend import namespace as xp
+from sdrm._backend.operations import nan_if_singular
 
 # Cramer's rule fuses into elementwise code but its cost doubles with each row.
 _LARGEST_BY_CRAMER = 4
@@ -17,9 +18,7 @@ def solve_elementwise(matrix: Sequence[Sequence[Array]], rhs: Sequence[Array]) -
     size = len(rhs)
     if size > _LARGEST_BY_CRAMER:
         stacked = xp.stack([xp.stack(row, -1) for row in matrix], -2)
-        if xp.uses_numpy():  # which raises where JAX gives NaN
-            stacked = xp.where(abs(xp.linalg.det(stacked))[..., None, None] > 0, stacked, xp.nan)
-        solution = xp.linalg.solve(stacked, xp.stack(rhs, -1)[..., None])
+        solution = xp.linalg.solve(nan_if_singular(stacked), xp.stack(rhs, -1)[..., None])
         return tuple(solution[..., index, 0] for index in range(size))
 
     @functools.cache

@@ -15,9 +15,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import LeanModule
-from sdrm._numerics.arithmetic import divide, shares
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import LeanModule
+from sdrm._backend.arithmetic import divide, shares
+from sdrm._backend.derivatives import custom_jvp
+from sdrm._backend.operations import weighted_sum
 from sdrm._numerics.quadrature import gauss_legendre, midpoint_correction
 
 FEW_MODES = 4
@@ -70,12 +72,10 @@ def _terms(kappa: Array, floor: Array, values: Array, powers: Powers) -> list[Ar
 
 
 def _summed(terms: list[Array], weights: Array) -> list[Array]:
-    if xp.uses_numpy():
-        return [xp.einsum("...k,...k", term, weights) for term in terms]
-    return [xp.sum(term * weights, -1) for term in terms]
+    return [weighted_sum(term, weights) for term in terms]
 
 
-@xp.custom_jvp
+@custom_jvp
 def _fractions(kappa: Array, floor: Array, values: Array) -> tuple[Array, Array]:
     """a and the lifted b, with derivatives that do not cancel."""
     scale = 1 / (values + kappa)

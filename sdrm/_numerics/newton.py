@@ -10,11 +10,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, PyTree
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import rough_log, stored
+from sdrm._backend import namespace as xp
+from sdrm._backend.derivatives import Unknowns, custom_jvp, jacobian_columns
+from sdrm._backend.operations import clip_size, rough, rough_log, stored
+from sdrm._backend.rules import is_traced
 from sdrm._numerics.elementwise_solve import solve_elementwise
 
-Unknowns = tuple[Array, ...]
 Sides = Callable[[Unknowns], Sequence[tuple[Array, Array]]]
 
 MOST_STEPS = 200
@@ -61,7 +62,7 @@ def newton(
         limit = xp.where(done | (flat & ~arrived), 0, reach)
         # After overflow, keep retreating along the step that caused it.
         step = tuple(
-            stored(_clip(xp.where(lost, old / 2, new), limit))
+            stored(clip_size(xp.where(lost, old / 2, new), limit))
             for new, old in zip(step, previous, strict=True)
         )
         return (
@@ -80,7 +81,7 @@ def newton(
         *_, reach, done, count = state
         return xp.any(~done & (reach > eps)) & (count < steps)
 
-    still = xp.zeros_like(_single(start[0]))
+    still = xp.zeros_like(rough(start[0]))
     zero = still.real
     initial = (
         start,
@@ -96,17 +97,18 @@ def newton(
 
 def newton_step(sides_near: Callable[[Unknowns], Sides], at: Unknowns) -> tuple[Unknowns, Array]:
     """The step in the unknowns' logarithms, and the summed misfit of the sides' logarithms."""
-    pairs, columns = _columns(sides_near(at), at, at)
+    pairs, columns = jacobian_columns(sides_near(at), at, at)
     inverses = [(1 / left, 1 / right) for left, right in pairs]
     jacobian = [
         [column[row][0] * over_left - column[row][1] * over_right for column in columns]
         for row, (over_left, over_right) in enumerate(inverses)
     ]
-    residuals = [_log_ratio(pair[1] * over[0]) for pair, over in zip(pairs, inverses, strict=True)]
+    ratios = (right * over_left for (_, right), (over_left, _) in zip(pairs, inverses, strict=True))
+    residuals = [rough_log(ratio, exact_near_one=True) for ratio in ratios]
     # From here on float32 is enough: an error of 1e-7 in a step is mended by the next one, and is
     # below round-off in the last.
-    step = tuple(_single(x) for x in solve_elementwise(jacobian, residuals))
-    return step, _single(xp.asarray(sum(map(abs, residuals))))
+    step = tuple(rough(x) for x in solve_elementwise(jacobian, residuals))
+    return step, rough(xp.asarray(sum(map(abs, residuals))))
 
 
 def implicit_root(
@@ -121,19 +123,19 @@ def implicit_root(
     holomorphic. `scales` gives each unknown's typical size, by default its own; it only guards
     against overflow.
     """
-    if xp.uses_numpy() and not xp.is_stepping():
+    if not (xp.is_stepping() or is_traced(parameters)):
         return root
     root = xp.stop_gradient(tuple(root))
     if scales is None:
         scales = tuple(xp.where(value == 0, 1, abs(value)).astype(value.dtype) for value in root)
-    if not xp.uses_numpy():
+    if not xp.is_stepping():
         return _solution(residual, root, xp.stop_gradient(scales), parameters)
     forcing = [value.imag for value in residual(root, parameters)]
     change = _response(residual, root, scales, xp.stop_gradient(parameters), forcing)
     return tuple(value + 1j * move for value, move in zip(root, change, strict=True))
 
 
-@functools.partial(xp.custom_jvp, static=1)
+@functools.partial(custom_jvp, static=1)
 def _solution(residual: Callable, root: Unknowns, scales: Unknowns, parameters: PyTree) -> Unknowns:
     return root
 
@@ -151,7 +153,7 @@ def _response(
     residual: Callable, root: Unknowns, scales: Unknowns, parameters: PyTree, forcing: list[Array]
 ) -> Unknowns:
     """How far the root moves to undo a small change in the residuals."""
-    _, columns = _columns(lambda unknowns: residual(unknowns, parameters), root, scales)
+    _, columns = jacobian_columns(lambda unknowns: residual(unknowns, parameters), root, scales)
     rows = list(zip(*columns, strict=True))
     weights = [xp.stop_gradient(1 / _largest(row)) for row in rows]
     change = solve_elementwise(
@@ -159,63 +161,6 @@ def _response(
         [-force * weight for force, weight in zip(forcing, weights, strict=True)],
     )
     return tuple(move * scale for move, scale in zip(change, scales, strict=True))
-
-
-def _columns(
-    function: Callable[[Unknowns], PyTree], at: Unknowns, scales: Unknowns
-) -> tuple[PyTree, list[PyTree]]:
-    """A function's value, and its response to each unknown in turn, moved by its scale."""
-    if not xp.uses_numpy():
-        # Traced once; then each column skips the terms that its unknown does not touch.
-        function = jax.jit(function, inline=True)
-        responses = [
-            jax.jvp(lambda x, i=i: function((*at[:i], x, *at[i + 1 :])), (at[i],), (scale,))
-            for i, scale in enumerate(scales)
-        ]
-        return responses[0][0], [column for _, column in responses]
-
-    # NumPy pays for each call, so every column goes in one, along a new first axis.
-    count, shape = len(at), np.broadcast_shapes(*map(np.shape, (*at, *scales)))
-    each = np.eye(count).reshape(count, count, *(1,) * len(shape))
-
-    def stacked(amount: Array) -> PyTree:
-        values = function(
-            tuple(x + amount * e * s for x, e, s in zip(at, each, scales, strict=True))
-        )
-        return jax.tree.map(
-            lambda x: (
-                x if x.shape[1:] == shape and x.ndim > len(shape) else x + np.zeros((count, *shape))
-            ),
-            values,
-        )
-
-    if xp.iscomplexobj(at[0]):  # The imaginary part is taken, so use a central difference.
-        step = np.finfo(float).eps ** (1 / 3)
-        values, ahead, behind = (stacked(xp.asarray(amount)) for amount in (0, step, -step))
-        changes = jax.tree.map(lambda a, b: (a - b) / (2 * step), ahead, behind)
-    else:
-        values, changes = xp.jvp(stacked, xp.asarray(0.0), xp.asarray(1.0))
-    leaves, structure = jax.tree.flatten(changes)
-    columns = [structure.unflatten([leaf[i] for leaf in leaves]) for i in range(count)]
-    return jax.tree.map(lambda x: x[0], values), columns
-
-
-def _log_ratio(ratio: Array) -> Array:
-    """The logarithm, to full precision near 1, where it decides the root."""
-    if xp.uses_numpy() or xp.iscomplexobj(ratio):
-        return rough_log(ratio)
-    excess = ratio - 1
-    return xp.where(
-        abs(excess) < 1e-2, excess * (1 - excess * (1 / 2 - excess / 3)), rough_log(ratio)
-    )
-
-
-def _single(value: Array) -> Array:
-    if xp.uses_numpy():
-        return value
-    # A finite step stays finite, and small enough to be multiplied by another.
-    single = np.complex64 if xp.iscomplexobj(value) else np.float32
-    return stored(xp.where(abs(value) < np.inf, _clip(value, 1e30), np.nan).astype(single))
 
 
 def moved(value: Array, step: Array) -> Array:
@@ -229,9 +174,3 @@ def moved(value: Array, step: Array) -> Array:
 
 def _largest(values: Sequence[Array]) -> Array:
     return functools.reduce(lambda a, b: xp.where(a > b, a, b), map(abs, values))
-
-
-def _clip(value: Array, limit: Array | float) -> Array:
-    if xp.iscomplexobj(value):
-        return xp.where(abs(value) > limit, value * (limit / abs(value)), value)
-    return xp.where(value > limit, limit, xp.where(value < -limit, -limit, value))

@@ -8,8 +8,9 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from sdrm._numerics import keys
-from sdrm._numerics import namespace as xp
+from sdrm._backend import keys
+from sdrm._backend import namespace as xp
+from sdrm._backend.rules import AnyArray
 
 Sampler = Callable[[PRNGKeyArray, tuple[int, ...], DTypeLike], Array]
 
@@ -22,12 +23,12 @@ def gaussian(key: keys.Key, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 def sharing_programs(sampler: Sampler) -> Sampler:
     """The same draws. From a plain key they are cut from a longer row, of one of a few lengths."""
 
-    def sample(key: PRNGKeyArray, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    def sample(key: keys.Key, shape: tuple[int, ...], dtype: DTypeLike) -> AnyArray:
         if not isinstance(key, np.ndarray):
             return sampler(key, shape, dtype)
         size = math.prod(shape)
         row = sampler(key, (max(2**12, 1 << (size - 1).bit_length()),), dtype)
-        return np.asarray(row)[:size].reshape(shape)  # pyright: ignore[reportReturnType]
+        return np.asarray(row)[:size].reshape(shape)
 
     return sample
 

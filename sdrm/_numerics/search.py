@@ -9,9 +9,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from sdrm._numerics import namespace as xp
+from sdrm._backend import namespace as xp
+from sdrm._backend.dispatch import eager, outside
+from sdrm._backend.rules import AnyArray
 
 
 class Found(NamedTuple):
@@ -20,11 +23,11 @@ class Found(NamedTuple):
     `value` is the objective at `x`, or for a crossing the value at `right`.
     """
 
-    x: Array
-    left: Array
-    right: Array
-    score: Array
-    value: Array
+    x: AnyArray
+    left: AnyArray
+    right: AnyArray
+    score: AnyArray
+    value: AnyArray
 
 
 def locate_minimum(
@@ -104,3 +107,11 @@ def _scan_and_refine(
 
 def _between(left: Array, right: Array, share: Array) -> Array:
     return xp.where(share == 1, right, left + share * (right - left))
+
+
+def least_place(
+    objective: Callable[[np.ndarray], np.ndarray], low: ArrayLike, high: ArrayLike, **sizes: int
+) -> Found:
+    """`locate_minimum` for eager code, whose objective may make calls of any size."""
+    search: Callable[..., Found] = eager(locate_minimum)
+    return search(outside(objective), low, high, **sizes)

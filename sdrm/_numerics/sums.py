@@ -1,6 +1,7 @@
 """The sums through which the theory reads a spectrum, and their direct evaluation."""
 
 import abc
+import functools
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Self
 
@@ -8,10 +9,10 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import LeanModule
-from sdrm._numerics.arithmetic import divide, shares
-from sdrm._numerics.chunks import map_points
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import LeanModule
+from sdrm._backend.arithmetic import divide, shares
+from sdrm._backend.chunks import map_points
 from sdrm._numerics.modes import FEW_MODES, AbstractModes, ListedModes
 
 # Elements in one intermediate array of a direct sum.
@@ -154,7 +155,7 @@ class DirectSums(AbstractSums):
         info, ratio = np.finfo(kappa.dtype), (kappa > 0).astype(kappa.dtype)
         kappa = xp.where(xp.isinf(kappa), self.top / info.eps**2, kappa)
         kappa = xp.where(kappa + self.floor == 0, self.top * info.tiny / info.eps, kappa)
-        evaluate = xp.checkpoint(lambda kappa: self.at(kappa, None, names))
+        evaluate = functools.partial(self.at, names=names)
         sums = map_points(evaluate, kappa, -(-DIRECT_BUDGET // self.cost))
         return sums._replace(ratio=xp.where(self.floor > 0, sums.ratio, ratio))
 

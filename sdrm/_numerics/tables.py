@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import divide, rough_log, stored
+from sdrm._backend import namespace as xp
+from sdrm._backend.arithmetic import divide
+from sdrm._backend.operations import rough_log, stored, table_columns
 from sdrm._numerics.sums import SOLVED, SUMS, AbstractSums, ScaledSums
 
 CELL_BITS = 4
-_MANY = 2**14  # points
 
 
 class _Place(NamedTuple):
@@ -124,26 +124,7 @@ def pick(values: Array, member: Array | None) -> Array:
 
 
 def _columns(table: Array, row: Array) -> tuple[Array, ...]:
-    flat = table.reshape(-1, table.shape[-1])
-    if xp.uses_numpy():
-        return tuple(flat.take(row, 0, mode="clip").transpose(-1, *range(row.ndim)))
-    return (_by_column if row.size >= _MANY else _by_row)(flat, row)
-
-
-def _by_row(table: Array, row: Array) -> tuple[Array, ...]:
-    return xp.unstack(table.at[row].get(mode="clip", wrap_negative_indices=False), axis=-1)
-
-
-@xp.custom_jvp
-def _by_column(table: Array, row: Array) -> tuple[Array, ...]:
-    """These gathers take longer to compile, but fuse with their use, so no row is stored."""
-    options = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-    return tuple(column.at[row].get(**options) for column in xp.unstack(table.T))
-
-
-@_by_column.defjvp
-def _by_column_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    return _by_column(*primals), _by_row(tangents[0], primals[1])
+    return table_columns(table.reshape(-1, table.shape[-1]), row)
 
 
 def _horner(coefficients: tuple[Array, ...] | list[Array], t: Array) -> Array:

@@ -9,12 +9,12 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import matmul
+from sdrm._backend import namespace as xp
+from sdrm._backend.chunks import map_rows
+from sdrm._backend.operations import matmul, segment_sums
 from sdrm._numerics.modes import AbstractModes, ListedModes, PowerLawModes, Powers
 from sdrm._numerics.quadrature import chebyshev_nodes, monomial_fit, refinement
 from sdrm._numerics.sums import SUMS, DirectSums
@@ -149,7 +149,6 @@ def _compress(
     """
     bins = panels * _BINS
 
-    @xp.checkpoint
     def gather(block: tuple[Array, Array]) -> Array:
         values, weights = block
         depth = xp.log(values * (1 / top)) * (_BINS / _PANEL)
@@ -158,15 +157,12 @@ def _compress(
         t, moments = 2 * (depth - index) - 1, [weights]
         for _ in range(sizes.bin_terms - 1):
             moments.append(moments[-1] * t)
-        if xp.uses_numpy():
-            index = index.astype(int) + bins
-            return xp.stack([np.bincount(index, each, bins) for each in moments], -1)
-        return jax.ops.segment_sum(xp.stack(moments, -1), index.astype(np.int32) + bins, bins)
+        return segment_sums(moments, index.astype(np.int32) + bins, bins)
 
     count = -(-modes.cost // _BLOCK)
     padding = (0, -modes.cost % count)
     blocks = (xp.pad(modes.values, padding, mode="edge"), xp.pad(modes.weights, padding))
-    totals = xp.map(gather, tuple(x.reshape(count, -1) for x in blocks)).sum(0)
+    totals = map_rows(gather, tuple(x.reshape(count, -1) for x in blocks), 1).sum(0)
     return matmul(totals.reshape(panels, -1), xp.asarray(_to_nodes(sizes), top.dtype))
 
 

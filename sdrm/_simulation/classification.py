@@ -1,21 +1,22 @@
 """Real fits to the signs of the target."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from sdrm._backend import keys
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_count
+from sdrm._backend.arithmetic import safe_sqrt
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.rules import Numbers
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import checked_model
-from sdrm._model.result import AbstractResult
 from sdrm._model.task import Task
-from sdrm._numerics import keys
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import Numbers, as_count
-from sdrm._numerics.routes import routed
 from sdrm._numerics.samplers import Sampler, entry_sampler, gaussian
+from sdrm._results import AbstractResult, mean_and_stderr
 from sdrm._simulation.grid import Size, Trials, taken
 from sdrm._simulation.layered import Data, Features, LayeredProblem, Rows
 from sdrm._simulation.problem import Statistics
@@ -24,7 +25,6 @@ from sdrm._simulation.simulate import (
     TEST_SAMPLES,
     Simulation,
     checked_ridges,
-    mean_and_stderr,
     run_ridges,
 )
 from sdrm._simulation.sizes import sizes_of
@@ -39,11 +39,11 @@ class SignedProblem(LayeredProblem):
         input_key, noise_key = keys.split(key)
         inputs, clean = self._rows(input_key, self.test_samples)
         noise = gaussian(noise_key, clean.shape, clean.dtype)
-        return Rows(inputs, xp.sign(clean + xp.sqrt(self.label_noise + self.unseen) * noise))
+        return Rows(inputs, xp.sign(clean + safe_sqrt(self.label_noise + self.unseen) * noise))
 
     def draw_data(self, key: keys.Key, tests: Rows | None) -> Data:
         data = super().draw_data(key, tests)
-        labels = xp.sign(data.rows.clean + xp.sqrt(self.label_noise) * data.noise)
+        labels = xp.sign(data.rows.clean + safe_sqrt(self.label_noise) * data.noise)
         return data._replace(rows=Rows(data.rows.inputs, labels))
 
     def observe(self, coefficients: Array, data: Data, features: Features) -> Statistics:
@@ -95,11 +95,10 @@ def _built(size: Size, noise: Array) -> tuple[SignedProblem, Array]:
     problem, fault = size.build()
     if not isinstance(problem, LayeredProblem):
         raise ValueError("classes are not simulated on the sphere, whose target is not Gaussian")
-    fields = {field.name: getattr(problem, field.name) for field in dataclasses.fields(problem)}
-    return SignedProblem(**fields, label_noise=noise), fault
+    return SignedProblem(**vars(problem), label_noise=noise), fault
 
 
-@routed()
+@dispatched()
 def _summary(statistics: Statistics, fault: Array) -> list[SimulatedClassification]:
     pairs = [mean_and_stderr(statistics[x][..., 0] + fault) for x in ("error_rate", "test_error")]
     return [SimulatedClassification(*fields) for fields in zip(*pairs, strict=True)]

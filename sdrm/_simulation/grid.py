@@ -11,13 +11,15 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from sdrm._numerics import keys
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import POSITIVE, as_count, as_scalar, is_traced
-from sdrm._numerics.bootstrap import as_key
+from sdrm._backend import keys
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_count, as_key, as_scalar
+from sdrm._backend.dispatch import default_device, eager
+from sdrm._backend.rules import POSITIVE, is_traced
 from sdrm._simulation.problem import AbstractLearner, AbstractProblem, Statistics
 from sdrm._simulation.trials import Batching, compiled_trials, crossing, run_trials
 
@@ -81,23 +83,17 @@ def run_grid(
             jax.block_until_ready(results[-1])
             trials.progress(len(results), len(sizes))
     order = np.argsort(points.ravel())
-    with xp.numpy_route(not is_traced(results)):
-        return jax.tree.map(
-            lambda *parts: xp.concatenate(parts, 1)[:, order].reshape(
-                -1, *shape, *parts[0].shape[2:]
-            ),
-            *results,
-        )
+
+    @eager
+    def joined(*parts: Array) -> Array:
+        return xp.concatenate(parts, 1)[:, order].reshape(-1, *shape, *parts[0].shape[2:])
+
+    return jax.tree.map(joined, *results)
 
 
 def taken(tree: PyTree, shape: tuple[int, ...], index: ArrayLike) -> PyTree:
     """Each array broadcast to `shape`, at flat indices. Concrete ones stay so, in NumPy."""
-
-    def take(leaf: Array) -> Array:
-        with xp.numpy_route(not is_traced(leaf)):
-            return xp.asarray(xp.broadcast_to(leaf, shape).reshape(-1)[index])
-
-    return jax.tree.map(take, tree)
+    return jax.tree.map(eager(lambda x: xp.asarray(xp.broadcast_to(x, shape).ravel()[index])), tree)
 
 
 def require_memory(sizes: Sequence[Size], settings: int, trials: int, limit: float) -> None:
@@ -157,8 +153,7 @@ def _run(
         if is_traced(problem) or not keys.hashes_indices(key):
             return problem, _fit_bytes(size, settings)
         rows, *widths = leader.size.counts
-        with xp.numpy_route():
-            padded = problem if rows == size.counts[0] else problem.padded(rows)
+        padded = problem if rows == size.counts[0] else eager(problem.padded)(rows)
         padded = padded.widened(tuple(widths)) if leader.widens else padded
         return padded, _fit_bytes(leader.size, settings)
 
@@ -169,7 +164,7 @@ def _run(
             budget = (device.memory_stats() or {}).get("bytes_limit", math.inf) / 3
         at_once = min(fits, int(min(budget, trials.memory_limit) / fit_bytes))
         batching = Batching(trials.number, trials.decompose, at_once)
-        own_key = jax.random.wrap_key_data(key) if isinstance(key, np.ndarray) else key  # pyright: ignore[reportArgumentType]
+        own_key = jax.random.wrap_key_data(jnp.asarray(key)) if isinstance(key, np.ndarray) else key
         return compiled_trials(padded, learner.suited_to(problem, platform), own_key, batching)
 
     many_small = fits >= _MANY_FITS and _fit_bytes(size, settings) <= _SMALL_FIT_BYTES
@@ -185,16 +180,9 @@ def _run(
     ):
         results = jax.device_get(compiled(device.platform))
     else:
-        with xp.numpy_route():
-            batching = Batching(trials.number, trials.decompose)
-            results = run_trials(problem, learner.suited_to(problem, "cpu"), key, batching)
+        batching = Batching(trials.number, trials.decompose)
+        results = eager(run_trials)(problem, learner.suited_to(problem, "cpu"), key, batching)
     return {name: values + fault for name, values in results.items()}
-
-
-def default_device() -> jax.Device:  # pyright: ignore[reportInvalidTypeForm]
-    """Where JAX would run a call made here."""
-    device = getattr(jax.config, "jax_default_device", None) or jax.local_devices()[0]
-    return jax.local_devices(backend=device)[0] if isinstance(device, str) else device
 
 
 def _on_host(tree: PyTree) -> PyTree:

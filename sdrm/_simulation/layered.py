@@ -7,17 +7,21 @@ from typing import NamedTuple, Self
 
 import equinox as eqx
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from sdrm._backend import keys
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import replaced
+from sdrm._backend.arithmetic import divide_or, safe_sqrt
+from sdrm._backend.operations import matmul
+from sdrm._backend.rules import is_traced
 from sdrm._model.layers import AbstractLayer, DrawnLayer
 from sdrm._model.stages import LayerInputs
-from sdrm._numerics import keys
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import replaced
-from sdrm._numerics.arithmetic import divide_or, matmul
 from sdrm._numerics.samplers import Sampler, gaussian
+from sdrm._ridge.solve import Design
 from sdrm._simulation.padding import can_be_padded, narrower, padded_draw
-from sdrm._simulation.problem import AbstractProblem, Design, Errors, residuals
+from sdrm._simulation.problem import AbstractProblem, Errors, residuals
 
 
 class Rows(NamedTuple):
@@ -78,8 +82,8 @@ class LayeredProblem(AbstractProblem[Rows | None, Data, Features]):
         input_key, tail_key, label_key, own_key = keys.split(key, 4)
         inputs, clean = self._rows(input_key, len(self.mixing))
         # Power that no input carries is noise to the fit.
-        hidden = xp.where(self.unseen > 0, xp.sqrt(xp.where(self.unseen > 0, self.unseen, 1)), 0)
-        if not xp.uses_numpy() or hidden:
+        hidden = safe_sqrt(self.unseen)
+        if is_traced(hidden) or hidden:
             clean = clean + hidden * gaussian(tail_key, clean.shape, clean.dtype)
         return Data(Rows(inputs, clean), gaussian(label_key, clean.shape, clean.dtype), own_key)
 
@@ -95,13 +99,13 @@ class LayeredProblem(AbstractProblem[Rows | None, Data, Features]):
         outputs, _ = _forward(features, tests.inputs, noise_key)
         return features._replace(tests=Rows(outputs, tests.clean))
 
-    def design(self, data: Data, features: Features) -> Design:
+    def design(self, data: Data, features: Features) -> tuple[Design, Array | None]:
         scales, key = self.row_scales, keys.fold_in(data.key, features.word)
         outputs, stray = _forward(features, data.rows.inputs, key, data.noise, self.present)
         matrix, labels = outputs * scales, xp.stack([data.rows.clean, data.noise], -1) * scales
-        if self._is_kernel:
-            matrix = matmul(matrix, matrix.T) + self.hidden_trace * xp.diag(scales[:, 0] ** 2)  # pyright: ignore[reportOptionalOperand]
-        return Design(matrix, labels, self.samples, self._is_kernel, stray)
+        if self._is_kernel and self.hidden_trace is not None:
+            matrix = matmul(matrix, matrix.T) + self.hidden_trace * xp.diag(scales[:, 0] ** 2)
+        return Design(matrix, labels, self._is_kernel, self.present), stray
 
     def errors(self, coefficients: Array, data: Data, features: Features) -> Errors:
         weights = coefficients.reshape(len(coefficients), -1)
@@ -114,7 +118,7 @@ class LayeredProblem(AbstractProblem[Rows | None, Data, Features]):
             # A linear model's error is exact, from its weights carried back to the inputs.
             for index, layer in reversed(list(enumerate(features.layers))):
                 variances = (layer.noise, None if index else features.tail)
-                private += [xp.sqrt(v)[..., None] * weights for v in variances if v is not None]
+                private += [safe_sqrt(v)[..., None] * weights for v in variances if v is not None]
                 weights = matmul(layer.matrix, weights)
             shared = residuals(self.spread[:, None] * weights, self.teacher)
         return Errors(shared, xp.concatenate(private).reshape(-1, *coefficients.shape[1:]))
@@ -123,15 +127,15 @@ class LayeredProblem(AbstractProblem[Rows | None, Data, Features]):
         white = self._entries(key, (count, len(self.spread)), self.spread.dtype)
         return Rows(white * self.spread, matmul(white, self.teacher))
 
-    def _entries(self, key: keys.Key, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-        return xp.asarray(self.entries(key, shape, dtype))  # pyright: ignore[reportArgumentType]
+    def _entries(self, key: keys.Key, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        return xp.asarray(self.entries(key, shape, dtype))
 
     def _layer(self, key: keys.Key, index: int) -> DrawnLayer:
         layer, arguments = self.layers[index], (self.shapes[index], self.entering[index])
         if self.filled is None:
-            drawn = layer.draw(key, *arguments, self._entries)  # pyright: ignore[reportArgumentType]
+            drawn = layer.draw(key, *arguments, self._entries)
         else:
-            drawn = padded_draw(layer, key, *arguments, self._entries, self.filled[index])  # pyright: ignore[reportArgumentType]
+            drawn = padded_draw(layer, key, *arguments, self._entries, self.filled[index])
         matrix, noise, activation = drawn
         dtype = self.spread.dtype
         noise = None if noise is None else xp.asarray(noise, dtype)
@@ -147,7 +151,7 @@ def _forward(
 ) -> tuple[Array, Array | None]:
     """The rows through the layers; and `probe` times the part that is not linear in the inputs."""
     stray = None
-    probe = None if probe is None else xp.where(present, probe, 0)  # pyright: ignore[reportArgumentType]
+    probe = None if probe is None or present is None else xp.where(present, probe, 0)
     for index, layer in enumerate(features.layers):
         tail_key, noise_key = keys.split(keys.fold_in(key, index))
         rows = matmul(rows, layer.matrix)
@@ -155,7 +159,7 @@ def _forward(
         normal = functools.partial(narrower, gaussian, width, shape=rows.shape, dtype=rows.dtype)
         stray = None if stray is None else matmul(stray, layer.matrix)
         if index == 0 and features.tail is not None:
-            rows = rows + xp.sqrt(features.tail) * normal(tail_key)
+            rows = rows + safe_sqrt(features.tail) * normal(tail_key)
         if layer.activation is not None:
             before, rows = rows, _activated(layer.activation, rows)
             if probe is not None and present is not None:
@@ -164,7 +168,7 @@ def _forward(
                 linear = matmul(probe, before) - (0 if stray is None else stray)
                 stray = matmul(probe, rows) - slope * linear
         if layer.noise is not None:
-            noise = xp.sqrt(layer.noise) * normal(noise_key)
+            noise = safe_sqrt(layer.noise) * normal(noise_key)
             rows = rows + noise
             if probe is not None:
                 stray = matmul(probe, noise) + (0 if stray is None else stray)
@@ -172,7 +176,7 @@ def _forward(
 
 
 def _activated(activation: Callable[[Array], Array], rows: Array) -> Array:
-    if not xp.uses_numpy():
+    if is_traced(rows):
         return xp.asarray(activation(rows), rows.dtype)
     # An activation is JAX code, whose every operation compiles once for each shape.
     extra = max(256, 1 << (len(rows) - 1).bit_length()) - len(rows)

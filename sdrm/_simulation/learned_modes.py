@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from jaxtyping import Array, Float
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arithmetic import divide_or
+from sdrm._backend.chunks import in_chunks
 from sdrm._model.leading_modes import leading_modes
 from sdrm._model.spectrum import ListedSpectrum
 from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import divide_or
 
 _TERMS_AT_ONCE = 2**22
 
@@ -50,7 +51,7 @@ class Modes(NamedTuple):
             log = log + xp.clip(divide_or(count * (xp.log(count) - wanted), slope, 0.0), -1, 1)
         return xp.where(full, 0, xp.exp(log))
 
-    def _sums(self, kappa: Array) -> tuple[Array, Array, Array]:
+    def _sums(self, kappa: Array) -> tuple[Array, ...]:
         """Σ η/(η + κ), the sum of its squares, and its slope in −log κ."""
 
         def at(kappa: Array) -> Array:
@@ -60,7 +61,5 @@ class Modes(NamedTuple):
             total, squares, slope = (xp.sum(weighted * x, 1) for x in (1, learned, left))
             return xp.stack([total + hidden, squares, slope + hidden], -1)
 
-        batches = -(-kappa.size * len(self.values) // _TERMS_AT_ONCE)
-        flat = xp.pad(kappa.ravel(), (0, -kappa.size % batches), "edge")
-        sums = at(flat) if batches == 1 else xp.map(at, flat.reshape(batches, -1)).reshape(-1, 3)
-        return tuple(values.reshape(kappa.shape) for values in sums[: kappa.size].T)  # pyright: ignore[reportReturnType]
+        sums = in_chunks(at, kappa.ravel(), _TERMS_AT_ONCE // len(self.values))
+        return tuple(values.reshape(kappa.shape) for values in sums.T)

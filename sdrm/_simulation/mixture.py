@@ -9,28 +9,21 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from sdrm._backend import keys
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_count, as_float, broadcast_shape, cast, common_dtype
+from sdrm._backend.arithmetic import safe_sqrt
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.operations import matmul
+from sdrm._backend.rules import NON_NEGATIVE, AnyArray, Numbers, is_traced, screen
 from sdrm._model.mixture import Mixture, checked_samples
-from sdrm._model.result import AbstractResult
-from sdrm._numerics import keys
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
-    NON_NEGATIVE,
-    Numbers,
-    as_count,
-    as_float,
-    broadcast_shape,
-    cast,
-    common_dtype,
-    is_traced,
-    screen,
-)
-from sdrm._numerics.arithmetic import matmul
-from sdrm._numerics.routes import routed
 from sdrm._numerics.samplers import Sampler, entry_sampler, gaussian
+from sdrm._results import AbstractResult, mean_and_stderr
+from sdrm._ridge.solve import Design
 from sdrm._simulation.grid import Size, Trials, run_grid
-from sdrm._simulation.problem import AbstractProblem, Design, Errors, Statistics
+from sdrm._simulation.problem import AbstractProblem, Errors, Statistics
 from sdrm._simulation.ridge import Ridge
-from sdrm._simulation.simulate import MEMORY_LIMIT, Simulation, mean_and_stderr
+from sdrm._simulation.simulate import MEMORY_LIMIT, Simulation
 
 Teachers = Float[Array, "sources dim"]
 Data = tuple[Float[Array, "rows dim"], Float[Array, "rows 2"]]
@@ -56,19 +49,19 @@ class MixedProblem(AbstractProblem[Teachers, Data, Teachers]):
     def draw_data(self, key: keys.Key, tests: Teachers) -> Data:
         input_key, label_key = keys.split(key)
         dtype, rows = tests.dtype, sum(self.counts)
-        white = xp.asarray(self.entries(input_key, (rows, tests.shape[1]), dtype))  # pyright: ignore[reportArgumentType]
+        white = xp.asarray(self.entries(input_key, (rows, tests.shape[1]), dtype))
         blocks = xp.split(white, list(itertools.accumulate(self.counts[:-1])))
         inputs = [_coloured(*pair) for pair in zip(blocks, self.roots, strict=True)]
         clean = xp.concatenate([matmul(*pair) for pair in zip(inputs, tests, strict=True)])
-        spread = xp.sqrt(self.noises)[np.repeat(np.arange(len(inputs)), self.counts)]
+        spread = safe_sqrt(self.noises)[np.repeat(np.arange(len(inputs)), self.counts)]
         noise = spread * gaussian(label_key, (rows,), dtype)
         return xp.concatenate(inputs), xp.stack([clean, noise], -1)
 
     def draw_features(self, key: keys.Key, tests: Teachers) -> Teachers:
         return tests
 
-    def design(self, data: Data, features: Teachers) -> Design:
-        return Design(*data, self.samples, False)
+    def design(self, data: Data, features: Teachers) -> tuple[Design, None]:
+        return Design(*data), None
 
     def errors(self, coefficients: Array, data: Data, features: Teachers) -> Errors:
         # There is no one test distribution; `observe` has each source's.
@@ -105,14 +98,14 @@ def simulate_mixture(
     samples, ridge = checked_samples(mixture, samples), as_float("ridge", ridge, NON_NEGATIVE)
     options = Trials.checked(key, trials, False, memory_limit, progress)
     structure, (count, dim) = samples.shape[:-1], mixture.spectra.shape[:2]
-    if not math.prod(shape := broadcast_shape(samples=np.empty(structure, bool), ridge=ridge)):  # pyright: ignore[reportArgumentType]
+    if not math.prod(shape := broadcast_shape(samples=np.empty(structure, bool), ridge=ridge)):
         raise ValueError(f"there is nothing to simulate on a grid of shape {shape}")
     dtype = common_dtype(mixture, samples, ridge)
     (trace, roots, teachers, noises), ridge, fault = _prepared(*cast((mixture, ridge), dtype))
 
     def build(counts: tuple[int, ...]) -> tuple[MixedProblem, Array]:
-        with xp.numpy_route():
-            mixing, zero = xp.ones((sum(counts), 1), dtype), xp.zeros((), dtype)
+        zero: AnyArray = np.zeros((), dtype)
+        mixing = zero + np.ones((sum(counts), 1), dtype)
         sampler = entry_sampler(entries)
         return MixedProblem(mixing, trace, zero, roots, teachers, noises, counts, sampler), zero
 
@@ -139,7 +132,7 @@ def _coloured(white: Array, root: Array) -> Array:
     return white * root if root.ndim == 1 else matmul(white, root)
 
 
-@routed()
+@dispatched()
 def _prepared(mixture: Mixture, ridge: Array) -> tuple[tuple[Array, ...], Array, Array]:
     """The largest trace and a problem's arrays; valid ridges; and each one's fault."""
     (mixture, roots, fault), (ridge, faults) = mixture._screened(), screen(ridge, NON_NEGATIVE)
@@ -147,7 +140,7 @@ def _prepared(mixture: Mixture, ridge: Array) -> tuple[tuple[Array, ...], Array,
     return (trace, roots, mixture.teachers, mixture.noises), ridge, fault + faults
 
 
-@routed()
+@dispatched()
 def _summary(parts: Array, noises: Array, fault: Array) -> tuple[SimulatedMixture, ...]:
     mean, stderr = mean_and_stderr(xp.sum(parts, -1) + fault[..., None])
     return SimulatedMixture(mean, mean + noises), SimulatedMixture(stderr, stderr)

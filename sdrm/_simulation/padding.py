@@ -7,10 +7,11 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Int
 
+from sdrm._backend import keys
+from sdrm._backend import namespace as xp
+from sdrm._backend.dispatch import eager
 from sdrm._model.layers import AbstractLayer, DrawnLayer
 from sdrm._model.stages import LayerInputs
-from sdrm._numerics import keys
-from sdrm._numerics import namespace as xp
 from sdrm._numerics.samplers import Sampler, gaussian
 
 
@@ -19,8 +20,8 @@ def narrower(
 ) -> Array:
     """A matrix whose first `columns` are what the sampler gives a matrix of only that many."""
     if columns is None or len(shape) != 2:
-        return sampler(key, shape, dtype)  # pyright: ignore[reportArgumentType]
-    row = xp.asarray(sampler(key, (shape[0] * shape[1],), dtype))  # pyright: ignore[reportArgumentType]
+        return sampler(key, shape, dtype)
+    row = xp.asarray(sampler(key, (shape[0] * shape[1],), dtype))
     return row[xp.arange(shape[0])[:, None] * columns + xp.arange(shape[1])]
 
 
@@ -34,7 +35,7 @@ def padded_draw(
 ) -> DrawnLayer:
     """The layer's draw of shape `filled`, in the corner of zeros of shape `shape`."""
     sampler = functools.partial(narrower, entries, filled[1])
-    matrix, noise, activation = layer.draw(key, shape, inputs, sampler)  # pyright: ignore[reportArgumentType]
+    matrix, noise, activation = layer.draw(key, shape, inputs, sampler)
     rows, columns = (xp.arange(side) < filled[axis] for axis, side in enumerate(shape))
     return DrawnLayer(
         xp.where(rows[:, None] & columns, matrix, 0),
@@ -43,13 +44,14 @@ def padded_draw(
     )
 
 
+@eager
 def can_be_padded(
     layer: AbstractLayer, inputs: LayerInputs, own: tuple[int, int], shape: tuple[int, int]
 ) -> bool:
     """Whether `padded_draw` is right for a concrete layer, which one draw of each kind shows."""
-    key, (rows, columns) = np.zeros(2, np.uint32), own
-    with jax.ensure_compile_time_eval(), xp.numpy_route():
-        exact = layer.draw(key, own, inputs, gaussian)  # pyright: ignore[reportArgumentType]
+    key, (rows, columns) = keys.ANY, own
+    with jax.ensure_compile_time_eval():
+        exact = layer.draw(key, own, inputs, gaussian)
         try:
             padded = padded_draw(layer, key, shape, inputs, gaussian, xp.asarray(own))
         except (TypeError, ValueError):

@@ -15,9 +15,10 @@ from typing import Generic, NamedTuple, Self, TypeVar
 import equinox as eqx
 from jaxtyping import Array, Float, PyTree
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import replaced
-from sdrm._numerics.keys import Key
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import LeanModule, replaced
+from sdrm._backend.keys import Key
+from sdrm._ridge.solve import Design
 
 Tests = TypeVar("Tests")
 Data = TypeVar("Data")
@@ -25,21 +26,6 @@ Features = TypeVar("Features")
 
 # By name, each with the part of the clean labels and the part per unit of label noise.
 Statistics = dict[str, Float[Array, "... 2"]]
-
-
-class Design(NamedTuple):
-    """A training set as a learner sees it.
-
-    Rows past the first `samples` are padding, and zero. The others are scaled so that a mean over
-    all rows is the mean over the real ones.
-    """
-
-    matrix: Float[Array, "rows columns"]  # the features, or the kernel between the rows
-    labels: Float[Array, "rows 2"]
-    samples: Float[Array, ""]
-    is_gram: bool
-    # The label noise times the features' noise, which reveals what a fit spends on the latter.
-    stray: Float[Array, " columns"] | None = None
 
 
 class Errors(NamedTuple):
@@ -58,21 +44,17 @@ class AbstractLearner(eqx.Module):
         return False
 
     @abc.abstractmethod
-    def fit(self, design: Design) -> tuple[Float[Array, "columns settings 2"], Statistics]:
-        """The coefficients of the design's columns, and what the fit tells of itself."""
-
     def train(
         self, problem: "AbstractProblem", data: PyTree, features: PyTree, key: Key
     ) -> tuple[Float[Array, "columns settings 2"], Statistics]:
-        """As `fit`, for a learner that also makes draws of its own."""
-        return self.fit(problem.design(data, features))
+        """The coefficients of the design's columns, and what the fit tells of itself."""
 
     def suited_to(self, problem: "AbstractProblem", platform: str) -> Self:
         """The same learner, with the method that is fastest for that problem and kind of device."""
         return self
 
 
-class AbstractProblem(eqx.Module, Generic[Tests, Data, Features]):
+class AbstractProblem(LeanModule, Generic[Tests, Data, Features]):
     """The random parts of a model at one size. Problems of equal shapes share a program.
 
     Attributes:
@@ -84,9 +66,6 @@ class AbstractProblem(eqx.Module, Generic[Tests, Data, Features]):
     mixing: Float[Array, "rows 1"]
     trace: Float[Array, ""]
     unseen: Float[Array, ""]
-
-    # Equinox would wrap a method as a pytree at each access, which takes as long as a small fit.
-    __getattribute__ = object.__getattribute__
 
     @property
     def samples(self) -> Float[Array, ""]:
@@ -128,14 +107,17 @@ class AbstractProblem(eqx.Module, Generic[Tests, Data, Features]):
         """The random layers."""
 
     @abc.abstractmethod
-    def design(self, data: Data, features: Features) -> Design:
-        """The training set through the layers."""
+    def design(self, data: Data, features: Features) -> tuple[Design, Array | None]:
+        """The training set through the layers, and the label noise times the features' noise.
+
+        The second reveals what a fit spends on the features' noise.
+        """
 
     @abc.abstractmethod
     def errors(
         self, coefficients: Float[Array, "columns settings 2"], data: Data, features: Features
     ) -> Errors:
-        """The errors of the fits to `design(data, features)`."""
+        """The errors of the fits to the design."""
 
     def observe(self, coefficients: Array, data: Data, features: Features) -> Statistics:
         """Anything else to report of those fits, with the settings along the first axis."""

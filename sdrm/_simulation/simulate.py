@@ -2,32 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float, cast, common_dtype
+from sdrm._backend.dispatch import dispatched, eager
+from sdrm._backend.rules import FINITE, NON_NEGATIVE, Numbers, Rule, is_traced, require, screen
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import Model, checked_model, grid_shape
-from sdrm._model.result import AbstractResult
 from sdrm._model.spectrum import PowerLawSpectrum, Spectrum
 from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
-    FINITE,
-    NON_NEGATIVE,
-    Numbers,
-    Rule,
-    as_float,
-    cast,
-    common_dtype,
-    is_traced,
-    require,
-    screen,
-)
-from sdrm._numerics.routes import routed
 from sdrm._numerics.samplers import Sampler, entry_sampler
+from sdrm._results import AbstractResult, AbstractTrials, Fields, mean_and_stderr
 from sdrm._simulation.grid import Size, Trials, run_grid
 from sdrm._simulation.learned_modes import Modes
 from sdrm._simulation.problem import Statistics
@@ -36,8 +24,6 @@ from sdrm._simulation.sizes import drawn_dimension, sizes_of
 
 MEMORY_LIMIT = 8e9
 TEST_SAMPLES = 2048
-
-Fields = TypeVar("Fields", bound=AbstractResult)
 
 
 class SimulatedErrors(AbstractResult):
@@ -74,16 +60,8 @@ class SimulatedErrors(AbstractResult):
     gamma2: Array | None = None
 
 
-class Simulation(AbstractResult, Generic[Fields]):
+class Simulation(AbstractTrials[Fields]):
     """The `mean` and the `stderr` of each error over `trials` independent trials."""
-
-    mean: Fields
-    stderr: Fields
-    trials: int = eqx.field(static=True)
-
-    def _columns(self) -> dict[str, Array | np.ndarray]:
-        stderr = {f"{name}_stderr": values for name, values in self.stderr._columns().items()}
-        return self.mean._columns() | stderr
 
 
 def simulate(
@@ -145,9 +123,8 @@ def checked_ridges(model: Model, ridge: Numbers) -> tuple[Model, Ridge, Array]:
     if not math.prod(shape := grid_shape(model, ridge=ridge)):
         raise ValueError(f"there is nothing to simulate on a grid of shape {shape}")
     model, ridge = cast((model, ridge), common_dtype(model, ridge))
-    with xp.numpy_route(not is_traced(ridge)):
-        ridge, fault = screen(xp.asarray(ridge), FINITE)
-    return model, Ridge(ridge), fault.astype(ridge.dtype)
+    ridge, fault = eager(screen)(ridge, FINITE)
+    return model, Ridge(ridge), fault
 
 
 def run_ridges(
@@ -162,23 +139,17 @@ def run_ridges(
     return statistics
 
 
-def mean_and_stderr(values: Array) -> tuple[Array, Array]:
-    """Over the trials, along the first axis."""
-    return values.mean(0), values.std(0, ddof=1) / len(values) ** 0.5
-
-
 def over_trials(statistics: Statistics, noise: Array) -> tuple[dict[str, Array], dict[str, Array]]:
     """The means and standard errors at each level of label noise, with the test error's."""
     mean, stderr = {}, {}
     for name, parts in statistics.items():
-        parts = xp.moveaxis(parts, 0, -2)
-        values = parts[..., 0] + noise[..., None] * parts[..., 1]
-        mean[name], stderr[name] = values.mean(-1), values.std(-1, ddof=1) / parts.shape[-2] ** 0.5
+        parts = xp.expand_dims(parts, tuple(range(1, noise.ndim - parts.ndim + 3)))
+        mean[name], stderr[name] = mean_and_stderr(parts[..., 0] + noise * parts[..., 1])
     mean["test_error"], stderr["test_error"] = mean["excess_error"] + noise, stderr["excess_error"]
     return mean, stderr
 
 
-@routed(static=["dim", "plain", "eps"])
+@dispatched(static=["dim", "plain", "eps"])
 def _summary(
     statistics: Statistics, task: Task, fault: Array, dim: int, plain: bool, eps: float
 ) -> tuple[dict[str, Array], dict[str, Array]]:
@@ -188,8 +159,7 @@ def _summary(
 
     def estimate(name: str, part: int) -> Array:
         """A mean over trials, and that less and plus its standard error."""
-        values = statistics[name][..., part]
-        middle, step = values.mean(0), values.std(0, ddof=1) / len(values) ** 0.5
+        middle, step = mean_and_stderr(statistics[name][..., part])
         return xp.stack([middle, middle - xp.stop_gradient(step), middle + xp.stop_gradient(step)])
 
     modes = Modes.of(task, dim)

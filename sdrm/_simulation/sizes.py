@@ -10,16 +10,18 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from sdrm._model.layers import AbstractLayer, DrawnLayer, GaussianLayer
+from sdrm._backend import keys
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_count, common_dtype, shape_of
+from sdrm._backend.arithmetic import safe_sqrt
+from sdrm._backend.dispatch import dispatched, eager
+from sdrm._backend.rules import is_traced
+from sdrm._model.layers import AbstractLayer, DrawnLayer, comparable_layers
 from sdrm._model.leading_modes import drawn_dim, leading_modes
 from sdrm._model.model import Model, stages_of
 from sdrm._model.spectrum import PowerLawSpectrum, Spectrum
 from sdrm._model.stages import LayerInputs
 from sdrm._model.task import SphereTask
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import as_count, common_dtype, is_traced
-from sdrm._numerics.functions import comparable
-from sdrm._numerics.routes import routed
 from sdrm._numerics.samplers import NAMED_SAMPLERS, Sampler, gaussian
 from sdrm._simulation.grid import Size, taken
 from sdrm._simulation.layered import LayeredProblem
@@ -51,10 +53,9 @@ def sizes_of(
     ):
         raise ValueError("a task on the sphere is simulated with no layers or sample_correlation")
     layers, dtype = model.layers, common_dtype(model)
-    if not is_traced(model):
-        layers = tuple(comparable(layer, "activation", dtype) for layer in layers)
+    layers = comparable_layers(layers, dtype)
     numbers, others = eqx.partition(layers, _gridded(layers))
-    structure = np.broadcast_shapes(*map(np.shape, jax.tree.leaves(numbers)))
+    structure = shape_of(numbers)
     # Label noise is left for later, since one fit serves every level of it.
     task = eqx.tree_at(lambda task: task.noise, model.task, np.zeros((), dtype))
     models = [
@@ -86,11 +87,11 @@ def _gridded(layers: tuple[AbstractLayer, ...]) -> PyTree[bool]:
 
 
 def _correlation(model: Model) -> Spectrum | None:
-    sampling: GaussianLayer = model.layers[-1]  # pyright: ignore[reportAssignmentType]
-    return sampling.spectrum
+    return getattr(model.layers[-1], "spectrum", None)
 
 
-def _length(spectrum: PowerLawSpectrum) -> float:
+def _length(spectrum: Spectrum) -> float:
+    assert isinstance(spectrum, PowerLawSpectrum)
     known = spectrum.size is not None and not is_traced(spectrum.size)
     return float(np.asarray(spectrum.size)) if known else math.inf
 
@@ -108,7 +109,7 @@ def _shapes(model: Model, dim: int | None, test_samples: int) -> Shapes:
     drawn = drawn_dimension(model, dim)
     cut = isinstance(task.spectrum, PowerLawSpectrum) and drawn < _length(task.spectrum)
     if cut and layers and _needs_all_modes(layers[0]):
-        if dim is not None or _length(task.spectrum) == math.inf:  # pyright: ignore[reportArgumentType]
+        if dim is not None or _length(task.spectrum) == math.inf:
             raise ValueError(
                 f"the first layer, {type(layers[0]).__name__}, needs all the task's modes; "
                 "give the task a finite dimension, and leave dim unset"
@@ -145,17 +146,17 @@ def _is_nonlinear(model: Model, dim: int | None) -> bool:
                 )
             found.append(drawn.activation is not None)
 
-    eqx.filter_eval_shape(look, np.zeros(2, np.uint32), layers)
+    eqx.filter_eval_shape(look, keys.ANY, layers)
     return any(found)
 
 
 def _needs_all_modes(layer: AbstractLayer) -> bool:
     """Whether the size of the layer's weights depends on how many modes are drawn."""
     known = jax.tree.map(lambda x: np.ones(x.shape, x.dtype) if is_traced(x) else x, layer)
-    with jax.ensure_compile_time_eval(), xp.numpy_route():
-        key, width = np.zeros(2, np.uint32), min(int(layer.width), 16)
+    with jax.ensure_compile_time_eval():
+        key, width = keys.ANY, min(int(layer.width), 16)
         few, many = (
-            np.mean(np.square(_example(known, (rows, width), key, gaussian).matrix))  # pyright: ignore[reportArgumentType]
+            np.mean(np.square(eager(_example)(known, (rows, width), key, gaussian).matrix))
             for rows in (64, 1024)
         )
     return not few / 3 <= many <= 3 * few
@@ -192,7 +193,7 @@ def _built(model: Model, shapes: Shapes, entries: Sampler) -> tuple[AbstractProb
         return _problem(model, shapes, entries)
 
 
-@routed(static=["shapes", "entries"])
+@dispatched(static=["shapes", "entries"])
 def _problem(model: Model, shapes: Shapes, entries: Sampler) -> tuple[AbstractProblem, Array]:
     task, correlation = model.task, _correlation(model)
     _, entering, faults = stages_of(model)
@@ -200,7 +201,7 @@ def _problem(model: Model, shapes: Shapes, entries: Sampler) -> tuple[AbstractPr
     # Mixing the rows by the root of their correlation is, up to a rotation, scaling them.
     mixing = xp.ones((shapes.samples, 1), task.noise.dtype)
     if correlation is not None:
-        mixing = xp.sqrt(correlation.expand(shapes.samples))[:, None]
+        mixing = safe_sqrt(correlation.expand(shapes.samples))[:, None]
     if isinstance(task, SphereTask):
         nothing = xp.zeros_like(trace)
         return SphericalProblem(mixing, trace, nothing, task.sphere, shapes.test_samples), fault
@@ -209,8 +210,8 @@ def _problem(model: Model, shapes: Shapes, entries: Sampler) -> tuple[AbstractPr
         mixing=mixing,
         trace=trace,
         unseen=head.hidden_power,
-        spread=xp.sqrt(head.eigenvalues),
-        teacher=xp.sqrt(head.power),
+        spread=safe_sqrt(head.eigenvalues),
+        teacher=safe_sqrt(head.power),
         hidden_trace=head.hidden_trace if shapes.cut else None,
         layers=tuple(
             x._sized(dim)

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import equinox as eqx
 from jaxtyping import Array, Float
 
+from sdrm._backend import keys
+from sdrm._backend import namespace as xp
+from sdrm._backend.arithmetic import safe_sqrt
+from sdrm._backend.operations import matmul
 from sdrm._model.sphere import Sphere
-from sdrm._numerics import keys
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import matmul
 from sdrm._numerics.samplers import gaussian, rademacher
-from sdrm._simulation.problem import AbstractProblem, Design, Errors, residuals
+from sdrm._ridge.solve import Design
+from sdrm._simulation.problem import AbstractProblem, Errors, residuals
 
 _POLES = 32
 
@@ -59,12 +61,12 @@ class SphericalProblem(AbstractProblem[Tests, Data, Tests]):
     def draw_features(self, key: keys.Key, tests: Tests) -> Tests:
         return tests
 
-    def design(self, data: Data, features: Tests) -> Design:
+    def design(self, data: Data, features: Tests) -> tuple[Design, None]:
         # A kernel with a cusp would magnify the round-off in a point's distance from itself.
         exact = xp.eye(1, 2, dtype=data.points.dtype)
         diagonal, scales = xp.eye(len(data.points), dtype=bool), self.row_scales
         gram = xp.where(diagonal, self._kernel(exact, exact), self._kernel(*[data.points] * 2))
-        return Design(gram * scales * scales.T, data.labels * scales, self.samples, True)
+        return Design(gram * scales * scales.T, data.labels * scales, True, self.present), None
 
     def errors(self, coefficients: Array, data: Data, features: Tests) -> Errors:
         duals = coefficients.reshape(len(coefficients), -1) * self.row_scales
@@ -77,7 +79,7 @@ class SphericalProblem(AbstractProblem[Tests, Data, Tests]):
         return x / xp.linalg.norm(x, axis=1, keepdims=True)
 
     def _clean(self, target: Target, points: Array) -> Array:
-        constant = xp.sqrt(self.sphere.power[0])
+        constant = safe_sqrt(self.sphere.power[0])
         varying = xp.asarray(self.sphere.harmonics(matmul(points, target.poles.T))) - constant
         return constant + matmul(varying, target.signs) / _POLES**0.5
 

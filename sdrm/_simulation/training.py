@@ -9,32 +9,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from sdrm._backend import keys
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float, cast, common_dtype, replaced
+from sdrm._backend.arithmetic import divide_or
+from sdrm._backend.dispatch import call_jax, dispatched, eager
+from sdrm._backend.operations import matmul
+from sdrm._backend.rules import NON_NEGATIVE, Numbers, Rule, is_traced, require, screen
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import Model, checked_model, grid_shape
 from sdrm._model.optimizers import AbstractOptimizer, checked_optimizer
-from sdrm._model.result import AbstractResult
 from sdrm._model.spectrum import PowerLawSpectrum
 from sdrm._model.task import SphereTask, Task
-from sdrm._numerics import keys
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
-    NON_NEGATIVE,
-    Numbers,
-    Rule,
-    as_float,
-    cast,
-    common_dtype,
-    is_traced,
-    replaced,
-    require,
-    screen,
-)
-from sdrm._numerics.arithmetic import divide_or, matmul
-from sdrm._numerics.routes import routed
 from sdrm._numerics.samplers import Sampler, entry_sampler
+from sdrm._results import AbstractResult, AbstractTrials
+from sdrm._ridge.solve import Design
 from sdrm._simulation.grid import Size, Trials, run_grid
 from sdrm._simulation.layered import LayeredProblem
-from sdrm._simulation.problem import AbstractLearner, AbstractProblem, Design, Statistics
+from sdrm._simulation.problem import AbstractLearner, AbstractProblem, Statistics
 from sdrm._simulation.simulate import MEMORY_LIMIT, TEST_SAMPLES, over_trials
 from sdrm._simulation.sizes import drawn_dimension, sizes_of
 
@@ -61,16 +53,8 @@ class SimulatedTrainingErrors(AbstractResult):
     var_data_features_noise: Array | None = None
 
 
-class TrainingSimulation(AbstractResult):
+class TrainingSimulation(AbstractTrials[SimulatedTrainingErrors]):
     """The `mean` and the `stderr` of each error over `trials` independent trials."""
-
-    mean: SimulatedTrainingErrors
-    stderr: SimulatedTrainingErrors
-    trials: int = eqx.field(static=True)
-
-    def _columns(self) -> dict[str, Array | np.ndarray]:
-        stderr = {f"{name}_stderr": values for name, values in self.stderr._columns().items()}
-        return self.mean._columns() | stderr
 
 
 def simulate_training(
@@ -108,8 +92,8 @@ def simulate_training(
     options = Trials.checked(key, trials, decompose, memory_limit, progress)
     steps, batch = (_counts(optimizer, name) for name in ("steps", "batch_size"))
     model, ridge, schedule = cast((model, ridge, schedule), common_dtype(model, ridge, schedule))
-    with xp.numpy_route(not is_traced((ridge, schedule))):
-        (ridge, ridge_fault), (schedule, fault) = screen(ridge, NON_NEGATIVE), schedule.screened()
+    ridge, ridge_fault = eager(screen)(ridge, NON_NEGATIVE)
+    schedule, fault = eager(type(schedule).screened)(schedule)
 
     given = model.layers[-1].width
     one_pass = not is_traced(given) and bool(np.isinf(np.asarray(given)).any())
@@ -175,7 +159,7 @@ def _streamed(size: Size) -> Size:
     return size._replace(build=build, family=None)
 
 
-@routed()
+@dispatched()
 def _summary(
     statistics: Statistics, noise: Array, faults: tuple[Array, ...]
 ) -> tuple[dict[str, Array], dict[str, Array]]:
@@ -193,16 +177,12 @@ class Flow(AbstractLearner):
     ridges: Float[Array, "..."]
     times: Float[Array, "..."]
 
-    def fit(self, design: Design) -> tuple[Array, Statistics]:
-        matrix, labels = design.matrix, design.labels
-        rows, columns = matrix.shape
-        dual = design.is_gram or rows <= columns
-        square = (
-            matrix
-            if design.is_gram
-            else matmul(*((matrix, matrix.T) if dual else (matrix.T, matrix)))
-        )
-        values, vectors = xp.linalg.eigh(square / rows)
+    def train(
+        self, problem: AbstractProblem, data: PyTree, features: PyTree, key: keys.Key
+    ) -> tuple[Array, Statistics]:
+        design = problem.design(data, features)[0]
+        matrix, labels, dual = design.matrix, design.labels, design.is_dual
+        (rows, columns), (values, vectors) = matrix.shape, xp.linalg.eigh(design.square())
         null = values <= values[-1] * float(xp.finfo(values.dtype).eps) * len(values) ** 0.5 * 4
         speeds = values[:, None] + self.ridges
         endless = xp.isinf(self.times)
@@ -243,21 +223,15 @@ class Stepped(AbstractLearner):
     def train(
         self, problem: AbstractProblem, data: PyTree, features: PyTree, key: keys.Key
     ) -> tuple[Array, Statistics]:
-        design = problem.design(data, features)
+        design = problem.design(data, features)[0]
         if not self.one_pass:
-            return self.fit(design, key)
+            # The draws need no program, so models with equal shapes share this one.
+            return call_jax(_compiled_run, self, design, key)
 
         def fresh(step: Array) -> Design:
-            return problem.design(problem.draw_data(keys.fold_in(key, step), None), features)
+            return problem.design(problem.draw_data(keys.fold_in(key, step), None), features)[0]
 
         return self._run(design, key, fresh)
-
-    def fit(self, design: Design, key: keys.Key | None = None) -> tuple[Array, Statistics]:
-        if not xp.uses_numpy():
-            return self._run(design, key)
-        # The draws stay on NumPy, so models with equal shapes share this one program.
-        with xp.numpy_route(False):
-            return jax.device_get(_compiled_run(self, design._replace(stray=None), key))
 
     def _run(
         self, design: Design, key: keys.Key | None, fresh: Callable[[Array], Design] | None = None
@@ -289,10 +263,10 @@ class Stepped(AbstractLearner):
         def run(ridge: Array, rate: Array, size: Array | None) -> Float[Array, "stops columns 2"]:
             optimizer = optax.chain(optax.add_decayed_weights(ridge), optax.sgd(rate))
 
-            def advance(step: Array, state: tuple[Weights, PyTree]) -> tuple[Weights, PyTree]:
+            def advance(step: Array, state: tuple[Weights, PyTree]) -> tuple:
                 weights, memory = state
                 updates, memory = optimizer.update(gradient(weights, step, size), memory, weights)
-                return optax.apply_updates(weights, updates), memory  # pyright: ignore[reportReturnType]
+                return optax.apply_updates(weights, updates), memory
 
             def stretch(state: tuple[Weights, PyTree], ends: tuple[Array, Array]) -> tuple:
                 state = jax.lax.fori_loop(*ends, advance, state)

@@ -1,17 +1,14 @@
 """Trials of crossed fits, their analysis of variance, and their batches."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import equinox as eqx
-import jax
 from jaxtyping import Array, PyTree
 
-from sdrm._numerics import keys
-from sdrm._numerics import namespace as xp
+from sdrm._backend import keys
+from sdrm._backend import namespace as xp
+from sdrm._backend.chunks import map_rows
 from sdrm._simulation.problem import AbstractLearner, AbstractProblem, Errors, Statistics
-
-Result = TypeVar("Result")
 
 
 class Batching(NamedTuple):
@@ -37,24 +34,10 @@ def run_trials(
     def trial(key: keys.Key) -> Statistics:
         return _trial(problem, learner, key, batching.decompose, 4 if batch else 1)
 
-    return in_batches(xp.checkpoint(trial), keys.split(key, batching.trials), batch)
+    return map_rows(trial, keys.split(key, batching.trials), batch)
 
 
 compiled_trials = eqx.filter_jit(run_trials)
-
-
-def in_batches(function: Callable[[PyTree], Result], rows: PyTree, most: int) -> Result:
-    """`function` over the first axis, in equal batches of at most `most`: one needs no loop."""
-    count = len(jax.tree.leaves(rows)[0])
-    if xp.uses_numpy() or (most <= 1 < count):
-        return xp.map(function, rows)
-    if count <= max(most, 1):
-        return jax.vmap(function)(rows)
-    batches = -(-count // most)
-    # A short last batch would be compiled apart, so it repeats some rows.
-    index = (xp.arange(batches * -(-count // batches)) % count).reshape(batches, -1)
-    results = xp.map(jax.vmap(function), jax.tree.map(lambda leaf: leaf[index], rows))
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
 
 def _trial(
@@ -63,7 +46,7 @@ def _trial(
     test_key, data_key, feature_key = keys.split(key, 3)
     draws, data_sets = crossing(problem, decompose)
     tests = problem.draw_tests(test_key)
-    data = in_batches(
+    data = map_rows(
         lambda index: problem.draw_data(keys.fold_in(data_key, index), tests),
         xp.arange(data_sets),
         most,
@@ -77,9 +60,9 @@ def _trial(
             own = own | problem.observe(coefficients, data, features)
             return problem.errors(coefficients, data, features), own
 
-        return in_batches(fit, data, most)
+        return map_rows(fit, data, most)
 
-    errors, own = in_batches(with_features, xp.arange(draws), most)
+    errors, own = map_rows(with_features, xp.arange(draws), most)
     unseen = xp.stack([problem.unseen, xp.zeros_like(problem.unseen)])
     means = {name: values.mean((0, 1)) for name, values in own.items()}
     return means | _analysis_of_variance(errors, unseen, decompose)

@@ -1,6 +1,5 @@
 """The weights of real fits, in the coordinates that the task was given in."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,26 +8,22 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import cast, replaced
+from sdrm._backend.arithmetic import safe_sqrt
+from sdrm._backend.dispatch import dispatched, eager
+from sdrm._backend.rules import Numbers
 from sdrm._model.coordinates import Coordinates, Shift, mean_square
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import checked_model
-from sdrm._model.result import AbstractResult
 from sdrm._model.spectrum import PowerLawSpectrum, Spectrum
 from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import Numbers, cast, is_traced, replaced
-from sdrm._numerics.routes import routed
 from sdrm._numerics.samplers import Sampler, entry_sampler
+from sdrm._results import AbstractResult, mean_and_stderr
 from sdrm._simulation.grid import Size, Trials
 from sdrm._simulation.layered import Data, Features, LayeredProblem
 from sdrm._simulation.problem import Statistics
-from sdrm._simulation.simulate import (
-    MEMORY_LIMIT,
-    Simulation,
-    checked_ridges,
-    mean_and_stderr,
-    run_ridges,
-)
+from sdrm._simulation.simulate import MEMORY_LIMIT, Simulation, checked_ridges, run_ridges
 from sdrm._simulation.sizes import sizes_of
 
 
@@ -106,7 +101,7 @@ def simulate_weights(
         run_ridges([for_output(size, output) for size in sizes], structure, learner, options)
         for output in range(coordinates.best.shape[1])
     ]
-    fits, *statistics = _summary(runs, model.task, coordinates, fault)
+    fits, statistics = _summary(runs, model.task, coordinates, fault)
     mean, stderr = (
         SimulatedWeights(norm, distance, excess, (centre, spread), fits, coordinates, index)
         for index, (norm, distance, excess, centre, spread) in enumerate(statistics)
@@ -118,26 +113,28 @@ def _built(size: Size, coordinates: Coordinates, output: int) -> tuple[WeightsPr
     problem, fault = size.build()
     if not isinstance(problem, LayeredProblem) or problem.test_samples:
         raise ValueError("a NonlinearLayer or a kernel on the sphere has no weights on its inputs")
-    with xp.numpy_route(not is_traced((problem, coordinates))):
-        best, spread = xp.asarray(coordinates.best)[:, output], xp.asarray(problem.spread)
-        teacher = spread * xp.pad(best, (0, len(spread) - len(best)))
-        # What no weight can learn joins the label noise afterwards.
-        problem = replaced(problem, teacher=teacher, unseen=xp.zeros_like(teacher[0]))
-    fields = {field.name: getattr(problem, field.name) for field in dataclasses.fields(problem)}
-    return WeightsProblem(**fields), fault
+    return _for_output(problem, coordinates, output), fault
 
 
-@routed()
+@eager
+def _for_output(problem: LayeredProblem, coordinates: Coordinates, output: int) -> WeightsProblem:
+    best, spread = xp.asarray(coordinates.best)[:, output], xp.asarray(problem.spread)
+    teacher = spread * xp.pad(best, (0, len(spread) - len(best)))
+    # What no weight can learn joins the label noise afterwards.
+    return WeightsProblem(**vars(replaced(problem, teacher=teacher, unseen=0 * teacher[0])))
+
+
+@dispatched()
 def _summary(
     runs: list[Statistics], task: Task, coordinates: Coordinates, fault: Array
-) -> tuple[_Fits, tuple[Array, ...], tuple[Array, ...]]:
+) -> tuple[_Fits, list[tuple[Array, ...]]]:
     task, task_fault = task._screened()
     unlearnable = task._power()[1]
     noise = task.noise + unlearnable + task_fault + fault
     # Label noise may add axes to the grid, in front of those that were simulated.
     extra = tuple(range(1, 1 + noise.ndim - (runs[0]["layer_noise"].ndim - 2)))
     runs = jax.tree.map(lambda x: xp.expand_dims(x, extra), runs)
-    noisy = runs[0]["weights"][..., 1:] * xp.sqrt(noise)[..., None, None]
+    noisy = runs[0]["weights"][..., 1:] * safe_sqrt(noise)[..., None, None]
     clean = xp.stack([run["weights"][..., 0] for run in runs], -1) + 0 * noisy
     passed_on = sum(run["layer_noise"][..., 0] for run in runs)
     passed_on = passed_on + noise * runs[0]["layer_noise"][..., 1]
@@ -156,7 +153,7 @@ def _summary(
         coordinates.as_given(fits.clean),
         scatter + fits.noisy[..., 0] ** 2,
     )
-    return fits, *zip(*map(mean_and_stderr, each_trial), strict=True)  # pyright: ignore[reportReturnType]
+    return fits, list(zip(*map(mean_and_stderr, each_trial), strict=True))
 
 
 def _completed(coordinates: Coordinates) -> Coordinates:
@@ -171,10 +168,11 @@ def _completed(coordinates: Coordinates) -> Coordinates:
 
 
 def _distance(fits: _Fits, shift: Shift) -> Array:
-    parts = (fits.clean - shift.teacher, fits.noisy)
-    return sum(mean_square(shift.covariance, part) for part in parts)  # pyright: ignore[reportReturnType]
+    return mean_square(shift.covariance, fits.clean - shift.teacher) + mean_square(
+        shift.covariance, fits.noisy
+    )
 
 
-@routed()
+@dispatched()
 def _shifted_error(fits: _Fits, shift: Shift) -> tuple[Array, Array]:
     return mean_and_stderr(_distance(fits, shift) + fits.feature_noise + shift.hidden)

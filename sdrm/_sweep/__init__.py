@@ -1,0 +1,1 @@
+"""Theory or simulation over large labelled grids, streamed to a store."""

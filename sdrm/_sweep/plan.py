@@ -10,21 +10,13 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from sdrm._backend.arguments import as_count, as_float, as_key, cast, common_dtype
+from sdrm._backend.rules import AT_LEAST_ONE_OR_INFINITE, NON_NEGATIVE_OR_INFINITE, Numbers, Rule
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import Model, checked_model
 from sdrm._model.prediction import EnsemblePrediction, Prediction
 from sdrm._model.spectrum import Spectrum
 from sdrm._model.task import Task
-from sdrm._numerics.arguments import (
-    NON_NEGATIVE_OR_INFINITE,
-    Numbers,
-    Rule,
-    as_count,
-    as_float,
-    cast,
-    common_dtype,
-)
-from sdrm._numerics.bootstrap import as_key
 from sdrm._simulation.simulate import SimulatedErrors
 from sdrm._sweep.reduce import REDUCTIONS
 from sdrm._sweep.setup import Setup
@@ -36,7 +28,7 @@ ENSEMBLE = ("members", "bags")
 _RULES = {
     "ridge": NON_NEGATIVE_OR_INFINITE,
     "sklearn_alpha": NON_NEGATIVE_OR_INFINITE,
-    **dict.fromkeys(ENSEMBLE, Rule("at least 1", lambda x: x >= 1)),
+    **dict.fromkeys(ENSEMBLE, AT_LEAST_ONE_OR_INFINITE),
     **TRAINING,
 }
 # A simulated sweep keeps these only on request, so that stores without them still resume.

@@ -8,7 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from sdrm._numerics import namespace as xp
+from sdrm._backend import namespace as xp
+from sdrm._backend.dispatch import eager
+from sdrm._backend.rules import AnyArray
 from sdrm._sweep.layout import Layout
 from sdrm._sweep.plan import Plan, Question, changes_spectrum
 from sdrm._sweep.reduce import reduced
@@ -18,13 +20,13 @@ from sdrm._theory.inverse import optimal_ridge
 
 def chunk_values(
     plan: Plan, layout: Layout, index: int, lengths: Mapping[str, int]
-) -> dict[str, Array]:
+) -> dict[str, AnyArray]:
     """The plan's values in one chunk, with each axis padded to its length by repeating its end."""
     values = dict(plan.values)
     for name, part in layout.region(index).items():
         piece = values[name][part]
         values[name] = np.pad(piece, (0, lengths[name] - len(piece)), "edge")
-    return {name: np.asarray(value, plan.dtype) for name, value in values.items()}  # pyright: ignore[reportReturnType]
+    return {name: np.asarray(value, plan.dtype) for name, value in values.items()}
 
 
 class Product(NamedTuple):
@@ -70,18 +72,15 @@ class Product(NamedTuple):
 def concrete_chunk(
     plan: Plan,
     values: Mapping[str, Array],
-    fields_at: Callable[[Setup, Mapping[str, Array]], dict[str, Array]],
+    fields_at: Callable[[Setup, Mapping[str, Array]], dict[str, AnyArray]],
 ) -> dict[str, Array]:
     """A chunk by one bare call for each spectrum, which is then free to skip the compiler."""
-    with xp.numpy_route():
-        product = Product.of(values)
-    results = []
+    product, results = eager(Product.of)(values), []
     for index in range(math.prod(product.outer_shape)):
         point = product.crossed | {name: each[index] for name, each in product.spectra.items()}
         results.append(jax.device_get(fields_at(plan.setup.at(jax.device_put(point)), point)))
-    with xp.numpy_route():
-        stacked = jax.tree.map(lambda *parts: np.stack(parts), *map(product.spread, results))
-        return product.finish(stacked, values, plan.question)
+    stacked = jax.tree.map(lambda *parts: np.stack(parts), *map(eager(product.spread), results))
+    return eager(product.finish)(stacked, values, plan.question)
 
 
 def ridge_at(setup: Setup, values: Mapping[str, Array], question: Question) -> Array:

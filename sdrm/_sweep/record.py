@@ -9,11 +9,11 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array
 
+from sdrm._backend.rules import AnyArray
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.spectrum import ListedSpectrum, Spectrum
-from sdrm._model.task import PowerLawTarget
+from sdrm._model.target import PowerLawTarget
 from sdrm._sweep.plan import Plan
 
 # An activation is code, so it is recorded by its values here.
@@ -60,7 +60,7 @@ def record_of(plan: Plan) -> Record:
     numbers = {name: setup.read(a) for a, name in setup.names().items() if a not in swept}
     description = {
         "layers": [type(layer).__name__ for layer in setup.features],
-        "numbers": {name: float(value) for name, value in numbers.items() if value is not None},  # pyright: ignore[reportArgumentType]
+        "numbers": {name: float(value) for name, value in numbers.items() if value is not None},
         "axes": list(plan.axes),
         "scalars": sorted(plan.values.keys() - plan.axes.keys()),
         "optimal_ridge": question.optimal,
@@ -79,9 +79,9 @@ def record_of(plan: Plan) -> Record:
             if isinstance(value, Spectrum):
                 arrays |= _listed(name.removesuffix("spectrum"), value)
             elif name.endswith("activation") and callable(value):
-                arrays[name] = value(jax.device_put(ACTIVATION_POINTS.astype(plan.dtype)))  # pyright: ignore[reportArgumentType]
+                arrays[name] = value(jax.device_put(ACTIVATION_POINTS.astype(plan.dtype)))
             elif isinstance(value, eqx.Module):
-                arrays[name] = np.concatenate([[], *map(np.ravel, jax.tree.leaves(value))])  # pyright: ignore[reportArgumentType]
+                arrays[name] = np.concatenate([[], *map(np.ravel, jax.tree.leaves(value))])
             elif isinstance(value, str | float | int | tuple):
                 description[name] = value
     arrays = {name: np.asarray(values, plan.dtype) for name, values in arrays.items()}
@@ -103,7 +103,7 @@ def _parts(layer: AbstractLayer, prefix: str) -> Iterator[tuple[str, object]]:
             yield prefix + field.name, value
 
 
-def _listed(prefix: str, spectrum: Spectrum | None) -> dict[str, Array]:
+def _listed(prefix: str, spectrum: Spectrum | None) -> dict[str, AnyArray]:
     if not isinstance(spectrum, ListedSpectrum):
         return {}
     return {

@@ -5,7 +5,7 @@ from typing import Literal
 
 from jaxtyping import Array
 
-from sdrm._numerics import namespace as xp
+from sdrm._backend import namespace as xp
 
 Reduction = Literal["best", "min", "max", "mean"]
 REDUCTIONS = ("best", "min", "max", "mean")

@@ -10,9 +10,11 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, PyTree
 
+from sdrm._backend.rules import AnyArray
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.spectrum import PowerLawSpectrum, Spectrum
-from sdrm._model.task import PowerLawTarget, Task
+from sdrm._model.target import PowerLawTarget
+from sdrm._model.task import Task
 
 # Where a number sits in a `Setup`: attribute names, and positions in `features`.
 Address = tuple[str | int, ...]
@@ -57,7 +59,7 @@ class Setup(NamedTuple):
         names = {address: name for name, own in addresses.items() for address in own}
         return {a: name for name, own in addresses.items() for a in own if names[a] == name}
 
-    def read(self, address: Address) -> ArrayLike:
+    def read(self, address: Address) -> AnyArray:
         """The number at an address."""
         return _follow(self, address)
 

@@ -8,15 +8,17 @@ import functools
 import math
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jaxtyping import Array
 
+from sdrm._backend.arguments import cast
+from sdrm._backend.rules import FINITE, Rule, require
 from sdrm._model.model import checked_model
 from sdrm._model.prediction import Status
-from sdrm._numerics.arguments import FINITE, Rule, cast, require
 from sdrm._numerics.samplers import gaussian
 from sdrm._simulation.grid import require_memory
 from sdrm._simulation.simulate import MEMORY_LIMIT, TEST_SAMPLES, simulate
@@ -53,13 +55,13 @@ def simulated_chunks(plan: Plan, layout: Layout, start: int) -> Iterator[dict[st
     devices, x64 = jax.devices(), jax.dtypes.canonicalize_dtype(float) == np.float64
     blank = {name: np.zeros([*layout.chunk.values()], t) for name, t in plan.variables.items()}
 
-    def chunk(index: int, device: jax.Device) -> dict[str, np.ndarray]:  # pyright: ignore[reportInvalidTypeForm]
+    def chunk(index: int, device: Any) -> dict[str, np.ndarray]:
         if device.process_index != jax.process_index():
             return blank
         values = chunk_values(plan, layout, index, layout.chunk)
-        return jax.device_get(concrete_chunk(plan, values, functools.partial(_fits, plan)))  # pyright: ignore[reportArgumentType]
+        return jax.device_get(concrete_chunk(plan, values, functools.partial(_fits, plan)))
 
-    def in_thread(index: int, device: jax.Device) -> dict[str, np.ndarray]:  # pyright: ignore[reportInvalidTypeForm]
+    def in_thread(index: int, device: Any) -> dict[str, np.ndarray]:
         # A thread does not inherit JAX's scoped settings.
         with jax.enable_x64(x64), jax.default_device(device):
             return chunk(index, device)

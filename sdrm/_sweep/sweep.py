@@ -13,11 +13,12 @@ import numpy as np
 import xarray as xr
 from jaxtyping import ArrayLike, PRNGKeyArray
 
+from sdrm._backend.arguments import as_count
+from sdrm._backend.rules import is_traced
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.prediction import Status
 from sdrm._model.spectrum import Spectrum
 from sdrm._model.task import Task
-from sdrm._numerics.arguments import as_count, is_traced
 from sdrm._sweep.devices import from_first_process
 from sdrm._sweep.layout import Layout, lay_out
 from sdrm._sweep.plan import Plan, make_plan

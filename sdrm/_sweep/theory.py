@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
 
-from sdrm._numerics.functions import comparable
+from sdrm._model.layers import comparable_layers
 from sdrm._sweep.devices import all_devices, gathered, replicated
 from sdrm._sweep.layout import Layout, sharded_axis
 from sdrm._sweep.plan import ENSEMBLE, Plan, Question, changes_spectrum
@@ -41,9 +41,12 @@ def predicted_chunks(plan: Plan, layout: Layout, start: int) -> Iterator[dict[st
 def _is_small(plan: Plan, layout: Layout) -> bool:
     lengths = {name: len(axis) for name, axis in plan.axes.items()}
     spectra = math.prod(n for name, n in (lengths | layout.chunk).items() if changes_spectrum(name))
-    few = math.prod(lengths.values()) <= _FEW_POINTS and layout.total * spectra <= _FEW_CALLS
-    # Training compiles slowly, and shares its solves along the steps.
-    return (few or is_training(plan.values)) and jax.device_count() == 1
+    points = math.prod(lengths.values())
+    if is_training(plan.values):
+        # Training compiles slowly, and shares its solves along the steps.
+        settings = points // lengths.get("steps", lengths.get("time", 1))
+        return settings <= _FEW_POINTS or jax.device_count() == 1
+    return points <= _FEW_POINTS and layout.total * spectra <= _FEW_CALLS
 
 
 def _bare_chunk(plan: Plan, layout: Layout, index: int) -> dict[str, np.ndarray]:
@@ -58,7 +61,7 @@ def _bare_chunk(plan: Plan, layout: Layout, index: int) -> dict[str, np.ndarray]
 def _compiled_chunks(plan: Plan, layout: Layout, start: int) -> Iterator[dict[str, np.ndarray]]:
     """The devices work on the next chunk while the caller saves one."""
     mesh = all_devices()
-    layers = tuple(comparable(layer, "activation", plan.dtype) for layer in plan.setup.features)
+    layers = comparable_layers(plan.setup.features, plan.dtype)
     setup = replicated(plan.setup._replace(features=layers), mesh)
     sharded = sharded_axis(layout.chunk, mesh.size)
     lengths = {name: n + -n % mesh.size * (name == sharded) for name, n in layout.chunk.items()}

@@ -3,15 +3,20 @@
 import dataclasses
 from collections.abc import Collection, Mapping
 
-from sdrm._model.optimizers import BATCH, SGD, AbstractOptimizer, GradientDescent, GradientFlow
-from sdrm._numerics.arguments import NON_NEGATIVE_OR_INFINITE, POSITIVE, Numbers
+from sdrm._backend.rules import (
+    AT_LEAST_ONE_OR_INFINITE,
+    NON_NEGATIVE_OR_INFINITE,
+    POSITIVE,
+    Numbers,
+)
+from sdrm._model.optimizers import SGD, AbstractOptimizer, GradientDescent, GradientFlow
 from sdrm._theory.training.equations import PARTS
 
 TRAINING = {
     "time": NON_NEGATIVE_OR_INFINITE,
     "steps": NON_NEGATIVE_OR_INFINITE,
     "learning_rate": POSITIVE,
-    "batch_size": BATCH,
+    "batch_size": AT_LEAST_ONE_OR_INFINITE,
 }
 _OPTIMIZERS = {
     frozenset(field.name for field in dataclasses.fields(kind)): kind

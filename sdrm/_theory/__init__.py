@@ -1,0 +1,1 @@
+"""The chain of S-transforms, its errors, and the questions that it answers."""

@@ -5,23 +5,21 @@ import math
 import numpy as np
 from jaxtyping import Array
 
-from sdrm._model.mixture import Mixture, per_source
-from sdrm._model.prediction import AbstractSolved, Status
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_count, as_float, broadcast_shape
+from sdrm._backend.arithmetic import divide_or
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.rules import (
     NON_NEGATIVE_OR_INFINITE,
     POSITIVE,
     POSITIVE_OR_INFINITE,
     Numbers,
-    as_count,
-    as_float,
-    broadcast_shape,
     is_traced,
     require,
     screen,
 )
-from sdrm._numerics.arithmetic import divide_or
-from sdrm._numerics.routes import routed
+from sdrm._model.mixture import Mixture, per_source
+from sdrm._model.prediction import AbstractSolved, Status
 from sdrm._numerics.search import locate_minimum
 from sdrm._theory.mixture import Sources, solve_mixture, sources_of, work_of
 
@@ -79,7 +77,7 @@ def best_mixture(
     arrays = {"budget": as_float("budget", budget, POSITIVE)}
     if ridge is not None:
         arrays["ridge"] = as_float("ridge", ridge, NON_NEGATIVE_OR_INFINITE)
-    shape = broadcast_shape(prices=np.empty(prices.shape[:-1], bool), **arrays)  # pyright: ignore[reportArgumentType]
+    shape = broadcast_shape(prices=np.empty(prices.shape[:-1], bool), **arrays)
     sold = range(count)
     if not is_traced(prices):
         require("the least of the prices", np.asarray(prices).min(-1), POSITIVE)
@@ -89,7 +87,7 @@ def best_mixture(
     return _best(mixture, arrays["budget"], prices, arrays.get("ridge"), target, lines, shape)
 
 
-@routed(
+@dispatched(
     static=["target", "lines", "shape"],
     work=lambda mixture, *rest: work_of(mixture, 64 * math.prod(rest[-1])),
 )

@@ -17,10 +17,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arithmetic import divide
+from sdrm._backend.derivatives import Unknowns
+from sdrm._backend.operations import rough_log
 from sdrm._model.stages import AbstractStage, StructuredStage
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import divide, rough_log
-from sdrm._numerics.newton import MOST_STEPS, Sides, Unknowns, implicit_root, newton
+from sdrm._numerics.newton import MOST_STEPS, Sides, implicit_root, newton
 from sdrm._numerics.sums import AbstractSums, ScaledSums
 from sdrm._theory.equations import Solution, Step
 
@@ -69,7 +71,7 @@ def find_root(chain: Chain, shape: tuple[int, ...]) -> Root:
 
     def turn(index: Array, state: tuple[Unknowns, Array]) -> tuple[Unknowns, Array]:
         # The steps shorten as they near the spectrum, on the negative axis.
-        left = (1 - (index.astype(angle.dtype) + 1) / _TURNS) ** 1.5
+        left = ((_TURNS - 1 - index).astype(angle.dtype) / _TURNS) ** 1.5
         turned = chain._replace(ridge=chain.ridge * xp.exp(-1j * angle * left))
         # One of Newton's steps keeps up with each turn.
         steps = xp.where(index < _TURNS - 1, 1, MOST_STEPS)
@@ -82,7 +84,7 @@ def find_root(chain: Chain, shape: tuple[int, ...]) -> Root:
     return found._replace(sizes=tuple(abs(x).astype(x.dtype) for x in found.sizes))
 
 
-def mended(chain: Chain, found: Unknowns, right: Array) -> Root:
+def finish_root(chain: Chain, found: Unknowns, right: Array) -> Root:
     """The root from an attempt at it, by the safeguarded iteration wherever that is not `right`."""
 
     found = tuple(xp.broadcast_to(x, right.shape) for x in found)

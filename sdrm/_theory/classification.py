@@ -12,14 +12,14 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Array
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arithmetic import divide, safe_sqrt
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.rules import POSITIVE, Numbers, is_traced, require, screen
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import checked_model
 from sdrm._model.prediction import AbstractSolved, Status
 from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import POSITIVE, Numbers, is_traced, require, screen
-from sdrm._numerics.arithmetic import divide
-from sdrm._numerics.routes import routed
 from sdrm._theory.equations import Solution, errors
 from sdrm._theory.predict import evaluate
 from sdrm._theory.problem import Method, sum_cost
@@ -70,7 +70,7 @@ def _read(solved: Solution) -> dict[str, Array]:
     }
 
 
-@routed(work=lambda task, values: values["status"].size * sum_cost(task.spectrum))
+@dispatched(work=lambda task, values: values["status"].size * sum_cost(task.spectrum))
 def _classified(task: Task, values: dict[str, Array]) -> ClassificationPrediction:
     task, ok = task._screened()[0], values["status"] == Status.OK
     (modes, unlearnable), noise = task._power(), task.noise
@@ -83,7 +83,7 @@ def _classified(task: Task, values: dict[str, Array]) -> ClassificationPredictio
     unexplained = np.pi / 2 * total - power
     variance = values["from_target"] + values["from_noise"] * unexplained
     across = xp.maximum(learned * (bias + noise) - shared**2, 0) + total * variance
-    angle = xp.arctan2(xp.sqrt(across), learned + shared)
+    angle = xp.arctan2(safe_sqrt(across), learned + shared)
     status = xp.where(xp.isnan(fault), np.int8(Status.INVALID_INPUT), values["status"])
     squared = divide(bias + variance + unexplained, np.pi / 2 * total)
     return ClassificationPrediction(status, angle / np.pi + fault, squared + fault)

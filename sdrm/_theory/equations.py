@@ -33,6 +33,8 @@ from typing import NamedTuple
 
 from jaxtyping import Array, PyTree
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arithmetic import divide, divide_or, shares
 from sdrm._model.stages import (
     AbstractStage,
     FreeStage,
@@ -41,8 +43,6 @@ from sdrm._model.stages import (
     StructuredStage,
     UnevenNoiseStage,
 )
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import divide, divide_or, shares
 from sdrm._numerics.sums import ScaledSums
 
 
@@ -132,6 +132,26 @@ class Step(NamedTuple):
         if self.stage.noise is None:
             return xp.ones_like(self.f)
         return xp.where(self.stage.units > self.stage.rank, divide_or(self.f_rank, self.f, 1.0), 1)
+
+
+def enter(
+    stage: AbstractStage, kappa: Array, n: Array, own: ScaledSums | None = None
+) -> tuple[Step, Array]:
+    """The step that κ and n take through a stage, and the n that leaves it.
+
+    This subtracts, so it is for walking a chain forwards from a given κ, away from any peak.
+    """
+    f = 1 - divide(n, stage.units)
+    step = Step(stage, kappa, f, f, 1 - divide(n, stage.rank), own)
+    if stage.noise is None:
+        return step, n
+    return step._replace(f_left=f - step.f_noise), n + stage.units * step.f_noise
+
+
+def plain_test_error(steps: list[Step], u: Array, bias_and_noise: Array, spread: Array) -> Array:
+    """`errors`' total alone, off the peak and for independent samples, from u, B + σ² and V."""
+    (u1, one_minus_rho, _), sampling = through_layers(steps[:-1], u), steps[-1]
+    return (bias_and_noise + one_minus_rho * spread) / (sampling.f + u1 / sampling.stage.units)
 
 
 class Solution(NamedTuple):

@@ -5,10 +5,10 @@ import warnings
 import numpy as np
 from jaxtyping import Array
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.rules import AnyArray, is_traced
 from sdrm._model.model import Model, stages_of
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import is_traced
-from sdrm._numerics.routes import on_numpy
 
 _LEAST_TRUSTED = 100
 _MOST_LEARNED = 0.1
@@ -18,7 +18,7 @@ def warn_of_low_dimension(model: Model, stacklevel: int) -> None:
     """Warn if a concrete model feeds a nonlinear layer with inputs of low effective dimension."""
     if all(layer._linear for layer in model.layers) or is_traced(model) or xp.is_stepping():
         return
-    dimension = 1 / max(float(on_numpy(_largest_concentration, model)), 1e-300)
+    dimension = 1 / max(float(_largest_concentration(model)), 1e-300)
     if dimension < _LEAST_TRUSTED:
         warnings.warn(
             f"the inputs of a NonlinearLayer have an effective dimension of {dimension:.3g}; "
@@ -36,7 +36,7 @@ def warn_of_higher_degrees(model: Model, ridge: Array | float, stacklevel: int) 
         or xp.is_stepping()
     ):
         return
-    learned, concentration = map(float, on_numpy(_learned_noise, model, ridge))
+    learned, concentration = map(float, _learned_noise(model, ridge))
     # Below the least trusted dimension, there is a warning already.
     if learned > _MOST_LEARNED and concentration * _LEAST_TRUSTED <= 1:
         warnings.warn(
@@ -47,7 +47,8 @@ def warn_of_higher_degrees(model: Model, ridge: Array | float, stacklevel: int) 
         )
 
 
-def _learned_noise(model: Model, ridge: Array) -> tuple[Array, Array]:
+@dispatched(work=lambda *_: 0)
+def _learned_noise(model: Model, ridge: AnyArray) -> tuple[Array, Array]:
     """A bound on the share of any layer's noise that a fit learns; the largest concentration."""
     stages, inputs, _ = stages_of(model)
     size, worst = xp.asarray(np.inf), 0.0
@@ -56,11 +57,12 @@ def _learned_noise(model: Model, ridge: Array) -> tuple[Array, Array]:
         for share, variance, dim in layer._overlooked(entering):
             above_ridge = variance / (variance + dim * xp.maximum(ridge, 0))
             learned = learned + share * xp.fmin(size / dim, xp.nan_to_num(above_ridge))
-        worst, ridge = max(worst, xp.max(learned, initial=0)), ridge / stage.gain
+        worst, ridge = xp.maximum(worst, xp.max(learned, initial=0)), ridge / stage.gain
     return xp.asarray(worst), _largest_concentration(model)
 
 
+@dispatched(work=lambda *_: 0)
 def _largest_concentration(model: Model) -> Array:
     pairs = zip(*stages_of(model)[:2], strict=True)
     peaks = [xp.max(x.concentration, initial=0) for stage, x in pairs if stage.linearized]
-    return xp.asarray(max(peaks, default=0.0))
+    return xp.max(xp.asarray([0.0, *peaks]))

@@ -6,29 +6,31 @@ The error may have several minima and peaks, so each search scans its whole rang
 import math
 from collections.abc import Callable, Sequence
 
-import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float, replaced, shape_of
+from sdrm._backend.derivatives import Unknowns, jvp
+from sdrm._backend.dispatch import compiled
+from sdrm._backend.rules import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, Numbers, is_traced, screen
 from sdrm._model.coordinates import Coordinates, Shift
 from sdrm._model.layers import AbstractLayer, GaussianLayer
 from sdrm._model.model import Model, checked_model
 from sdrm._model.spectrum import Spectrum
 from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
-    NON_NEGATIVE,
-    NON_NEGATIVE_OR_INFINITE,
-    Numbers,
-    as_float,
-    replaced,
-    screen,
-)
-from sdrm._numerics.newton import Unknowns, implicit_root
-from sdrm._numerics.routes import routed
+from sdrm._numerics.newton import implicit_root
 from sdrm._numerics.search import Found, locate_crossing
 from sdrm._theory.equivalence import warn_of_higher_degrees, warn_of_low_dimension
-from sdrm._theory.problem import Method, Problem, answer, choose_tables, is_recut, staged
+from sdrm._theory.problem import (
+    Method,
+    Problem,
+    choose_tables,
+    is_recut,
+    prepare,
+    solving_work,
+    staged,
+)
 from sdrm._theory.solve import solve
 from sdrm._theory.weights import Scatter, read_scatter, shifted_error
 
@@ -81,7 +83,8 @@ def optimal_ridge(
         aim = (coordinates, coordinates.shift(covariance, teacher))
     elif teacher is not None:
         raise ValueError("teacher needs covariance, that of the test inputs")
-    best = answer(_optimal_ridge, model, tables, (), (bool(negative),), _SEARCH_SOLVES, (aim,))
+    problem, backend = prepare(model, tables, _SEARCH_SOLVES * solving_work(model, tables), aim)
+    best = backend.run(_optimal_ridge, problem, aim, signed=bool(negative))
     warn_of_higher_degrees(model, best, 2)
     return best
 
@@ -152,7 +155,9 @@ def _checked_search(
     tables = tuple(table and index not in recut for index, table in enumerate(tables, -1))
     arguments = (arrays["test_error"], arrays.get("ridge"))
     solves = _SEARCH_SOLVES * (_SEARCH_SOLVES if ridge is None else 1)
-    size = answer(_least_size, model, tables, arguments, (varied, recut), solves)
+    work = solves * solving_work(model, tables, arguments)
+    problem, backend = prepare(model, tables, work, arguments)
+    size = backend.run(_least_size, problem, model.layers, *arguments, varied=varied, recut=recut)
     found = model._replace(layers=_resized(model.layers, varied, size))
     warn_of_higher_degrees(found, arrays.get("ridge", 0.0), 3)
     return size
@@ -166,14 +171,14 @@ def _resized(
 
 def _excess_error(problem: Problem, ridge: Array, aim: Aim = None, signed: bool = False) -> Array:
     if aim is None:
-        return solve(problem, ridge, ("excess_error",), signed=signed)["excess_error"]
-    values = solve(problem, ridge, Scatter._fields, read_scatter, signed)
+        return solve(*problem, ridge, ("excess_error",), signed=signed)["excess_error"]
+    values = solve(*problem, ridge, Scatter._fields, read_scatter, signed)
     return shifted_error(Scatter(*(values[name] for name in Scatter._fields)), *aim)
 
 
 def _crossing(function: Callable[[Array], tuple[Array, Array]], zero: Array, cells: int) -> Found:
-    """A scan of [0, cells], refined some 2¹⁵ times. NumPy pays for each call, so it makes fewer."""
-    block, rounds = (32, 3) if xp.uses_numpy() and cells > 16 else (16, 4)
+    """A scan of [0, cells], refined some 2¹⁵ times."""
+    block, rounds = (32, 3) if cells > 16 else (16, 4)
     return locate_crossing(
         function, zero, zero + cells, rounds=rounds, points=block + 1, blocks=cells // block
     )
@@ -187,7 +192,7 @@ def with_derivatives(
     def residual(unknowns: Unknowns, parameters: tuple) -> list[Array]:
         return [xp.where(parameters[1] > 0, equation(unknowns[0], parameters[0]), unknowns[0])]
 
-    if xp.uses_numpy():
+    if not is_traced(parameters):
         return found
     root = (xp.where(inside, found, stand_in),)
     return xp.where(
@@ -195,12 +200,12 @@ def with_derivatives(
     )
 
 
-@routed(static=["signed"], work=lambda *_: math.inf)
+@compiled(static=["signed"])
 def _optimal_ridge(problem: Problem, aim: Aim = None, signed: bool = False) -> Array:
     def response(ridge: Array, parameters: tuple[Problem, Aim]) -> tuple[Array, Array]:
         """The error, and its slope in log |λ|."""
         problem, aim = parameters
-        return xp.jvp(lambda ridge: _excess_error(problem, ridge, aim, signed), ridge, ridge)
+        return jvp(lambda ridge: _excess_error(problem, ridge, aim, signed), ridge, ridge)
 
     fixed = xp.stop_gradient((problem, aim))
     found = _search_ridge(fixed[0], lambda ridge: response(ridge, fixed), signed)
@@ -216,7 +221,7 @@ def _search_ridge(
     info = xp.precision(scale)
     least = float(info.tiny / info.eps) * xp.maximum(scale, 1)
     # A ridge far below the finest scale that the ridgeless fit resolves changes nothing.
-    kappa = solve(problem, xp.zeros_like(scale), ("kappa",))["kappa"]
+    kappa = solve(*problem, xp.zeros_like(scale), ("kappa",))["kappa"]
     finest = xp.maximum(xp.nan_to_num(kappa), source.floor) * (scale / source.inputs.trace)
     # With no finite size at all, that scale is 0.
     finest = xp.where(kappa + source.floor == 0, scale * float(info.eps), finest)
@@ -254,26 +259,27 @@ def _search_ridge(
     return xp.where(xp.isfinite(found.score), ridge, np.nan)
 
 
-@routed(static=["varied", "recut"], work=lambda *_, **__: math.inf)
+@compiled(static=["varied", "recut"])
 def _least_size(
     problem: Problem,
+    layers: tuple[AbstractLayer, ...],
     target: Array,
     ridge: Array | None,
     varied: tuple[int, ...],
     recut: tuple[int, ...],
 ) -> Array:
     def surplus(size: Array, parameters: tuple) -> Array:
-        (source, spectra, points, layers), target, ridge = parameters
+        (source, spectra, points), layers, target, ridge = parameters
         fresh, resized = staged(
             source.inputs, points.noise, _resized(layers, varied, size), (False,) * len(layers)
         )
         spectra = tuple(fresh[i] if i in recut else own for i, own in enumerate(spectra))
-        problem = Problem(source, spectra, resized, layers)
+        problem = Problem(source, spectra, resized)
         error = _excess_error(problem, _optimal_ridge(problem) if ridge is None else ridge)
         return error - (target - points.noise)
 
     target, fault = screen(target, NON_NEGATIVE)
-    parameters = (problem, target, ridge)
+    parameters = (problem, layers, target, ridge)
     fixed, cells = xp.stop_gradient(parameters), _TUNED_SIZE_CELLS if ridge is None else _SIZE_CELLS
 
     # The first cell stands for a size of 1, and the scan is finest at the sizes that people use.
@@ -286,16 +292,12 @@ def _least_size(
         value = xp.nan_to_num(-surplus(size_at(place), fixed), nan=np.inf, neginf=-np.inf)
         return xp.where(place == 0, -1, value), place[1:]
 
-    shape = np.broadcast_shapes(*map(np.shape, jax.tree.leaves((problem.points, target, ridge))))
+    shape = shape_of(problem.points, target, ridge)
     found = _crossing(shortfall, xp.zeros(shape, target.dtype), cells)
     unsolved = xp.where(found.right <= 1, np.nan, np.inf)
     size = xp.where(
         found.score == np.inf, np.inf, xp.where(found.value == np.inf, unsolved, size_at(found.x))
     )
     fault = fault + problem.points.faults[-1]  # the label noise's; the search met the others
-    return (
-        with_derivatives(
-            size, (size > 1) & (size < np.inf), xp.ones_like(size), surplus, parameters
-        )
-        + fault
-    )
+    inside = (size > 1) & (size < np.inf)
+    return with_derivatives(size, inside, xp.ones_like(size), surplus, parameters) + fault

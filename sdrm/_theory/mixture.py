@@ -14,22 +14,24 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from sdrm._model.mixture import Mixture, checked_samples
-from sdrm._model.prediction import AbstractSolved, Status
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float, broadcast_shape
+from sdrm._backend.arithmetic import divide
+from sdrm._backend.chunks import map_points
+from sdrm._backend.derivatives import Unknowns
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.operations import matmul
+from sdrm._backend.rules import (
     NON_NEGATIVE,
     NON_NEGATIVE_OR_INFINITE,
     POSITIVE,
     Numbers,
-    as_float,
-    broadcast_shape,
+    is_traced,
     screen,
 )
-from sdrm._numerics.arithmetic import divide, matmul
-from sdrm._numerics.chunks import map_points
-from sdrm._numerics.newton import Sides, Unknowns, implicit_root, newton
-from sdrm._numerics.routes import routed
+from sdrm._model.mixture import Mixture, checked_samples
+from sdrm._model.prediction import AbstractSolved, Status
+from sdrm._numerics.newton import Sides, implicit_root, newton
 
 # Elements in one intermediate array.
 _BUDGET = 2**21
@@ -80,7 +82,7 @@ def predict_mixture(mixture: Mixture, samples: Numbers, ridge: Numbers) -> Mixtu
     """
     samples = checked_samples(mixture, samples)
     ridge = as_float("ridge", ridge, NON_NEGATIVE_OR_INFINITE)
-    broadcast_shape(samples=np.empty(samples.shape[:-1], bool), ridge=ridge)  # pyright: ignore[reportArgumentType]
+    broadcast_shape(samples=np.empty(samples.shape[:-1], bool), ridge=ridge)
     return _predict(mixture, samples, ridge)
 
 
@@ -89,7 +91,7 @@ def work_of(mixture: Mixture, points: int) -> float:
     return points * (512 + mixture.spectra.size) * (mixture.spectra.ndim == 2)
 
 
-@routed(work=lambda mixture, samples, ridge: work_of(mixture, samples.size * ridge.size))
+@dispatched(work=lambda mixture, samples, ridge: work_of(mixture, samples.size * ridge.size))
 def _predict(mixture: Mixture, samples: Array, ridge: Array) -> MixturePrediction:
     return solve_mixture(sources_of(mixture), samples, ridge)
 
@@ -192,7 +194,7 @@ def _whitened(pool: _Pool, x: PerSource, moving: bool) -> tuple[Array, Array]:
     inverse = xp.linalg.inv(xp.linalg.qr(stacked.reshape(*x.shape[:-1], -1, dim), mode="r"))
     inverse = inverse[..., None, :, :]
     white = xp.concatenate([matmul(pool.spectra, inverse), inverse], -3)
-    if moving and not xp.uses_numpy():
+    if moving and is_traced(weights):
         identity = xp.sum(weights * matmul(white.mT, white), -3, keepdims=True)
         white = matmul(white, xp.linalg.inv(xp.linalg.cholesky(identity)).mT)
     return white, weights

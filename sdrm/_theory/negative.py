@@ -9,8 +9,9 @@ import operator
 
 from jaxtyping import Array
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.newton import Sides, Unknowns, newton
+from sdrm._backend import namespace as xp
+from sdrm._backend.derivatives import Unknowns
+from sdrm._numerics.newton import Sides, newton
 from sdrm._theory.chain import Chain, Root, finished, first_guess, sides_near
 from sdrm._theory.equations import Solution, through_layers
 
@@ -51,8 +52,8 @@ def find_signed_root(chain: Chain, shape: tuple[int, ...], known: Root | None = 
     return finished(chain, fallback, units, found, converged)
 
 
-def mended_signed(chain: Chain, found: Unknowns, right: Array) -> Root:
-    """As `mended`, after an attempt that knew nothing of negative ridges."""
+def finish_signed_root(chain: Chain, found: Unknowns, right: Array) -> Root:
+    """As `finish_root`, after an attempt that knew nothing of negative ridges."""
     right = right & (chain.ridge >= 0)
     known = finished(chain, found, first_guess(chain, right.shape)[1], found, right)
     return xp.cond(right.all(), lambda: known, lambda: find_signed_root(chain, right.shape, known))

@@ -2,13 +2,14 @@
 
 from jaxtyping import Array, Float
 
-from sdrm._model.result import AbstractResult
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float, broadcast_shape
+from sdrm._backend.arithmetic import divide_or
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.rules import NON_NEGATIVE, POSITIVE, Numbers
 from sdrm._model.spectrum import ListedSpectrum
 from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import NON_NEGATIVE, POSITIVE, Numbers, as_float, broadcast_shape
-from sdrm._numerics.arithmetic import divide_or
-from sdrm._numerics.routes import routed
+from sdrm._results import AbstractResult
 
 
 class Plateaus(AbstractResult):
@@ -47,7 +48,7 @@ def plateaus(task: Task, samples: Numbers | None = None, ridge: Numbers = 0.0) -
     return _plateaus(task, samples, as_float("ridge", ridge, NON_NEGATIVE))
 
 
-@routed()
+@dispatched()
 def _plateaus(task: Task, samples: Array | None, ridge: Array) -> Plateaus:
     order = xp.argsort(-task.spectrum.eigenvalues, stable=True)
     values, counts = task.spectrum.eigenvalues[order], task.spectrum.multiplicities[order]

@@ -6,30 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Array
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float, broadcast_shape, cast
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.rules import AT_LEAST_ONE_OR_INFINITE, Numbers, Rule, is_traced, require, screen
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import Model, checked_model
 from sdrm._model.prediction import EnsemblePrediction, Prediction, Status
 from sdrm._model.spectrum import Spectrum
 from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
-    Numbers,
-    Rule,
-    as_float,
-    broadcast_shape,
-    cast,
-    is_traced,
-    require,
-    screen,
-)
-from sdrm._numerics.routes import routed
 from sdrm._theory.equations import errors
 from sdrm._theory.equivalence import warn_of_higher_degrees, warn_of_low_dimension
-from sdrm._theory.problem import Method, answer, choose_tables
+from sdrm._theory.problem import Method, choose_tables, prepare, solving_work
 from sdrm._theory.solve import ANY_RIDGE, Reader, solve
 
 FIELDS = tuple(f.name for f in dataclasses.fields(Prediction) if f.name != "status")
-_SIZE = Rule("at least 1", lambda x: x >= 1)
 
 
 def predict(
@@ -79,7 +70,10 @@ def predict_ensemble(
     `samples` examples. Both broadcast with the grid and may be `inf`. The other arguments are
     those of `predict`.
     """
-    members, bags = as_float("members", members, _SIZE), as_float("bags", bags, _SIZE)
+    members, bags = (
+        as_float("members", members, AT_LEAST_ONE_OR_INFINITE),
+        as_float("bags", bags, AT_LEAST_ONE_OR_INFINITE),
+    )
     model = checked_model(task, samples, features, sample_correlation)
     single = Prediction(**evaluate(model, ridge, method, FIELDS))
     broadcast_shape(members=members, bags=bags, grid=single.status)
@@ -114,7 +108,9 @@ def evaluate(
     )
     warn_of_low_dimension(model, 3)
     warn_of_higher_degrees(model, ridge, 3)
-    values = answer(solve, model, tables, (ridge,), (fields, read, negative or is_traced(ridge)))
+    problem, backend = prepare(model, tables, solving_work(model, tables, ridge), ridge)
+    signed = negative or is_traced(ridge)
+    values = backend.run(solve, *problem, ridge, fields=fields, read=read, signed=signed)
     if negative and not is_traced(values):
         wording = (
             "above the stability limit, minus the sample covariance's least positive eigenvalue"
@@ -127,9 +123,12 @@ def evaluate(
     return values
 
 
-@routed()
+@dispatched()
 def _average(single: Prediction, noise: Array, members: Array, bags: Array) -> EnsemblePrediction:
-    (members, member_fault), (bags, bag_fault) = screen(members, _SIZE), screen(bags, _SIZE)
+    (members, member_fault), (bags, bag_fault) = (
+        screen(members, AT_LEAST_ONE_OR_INFINITE),
+        screen(bags, AT_LEAST_ONE_OR_INFINITE),
+    )
     fault = member_fault + bag_fault
     terms = averaged_terms(single, members, bags)
     excess = sum(terms.values(), fault)

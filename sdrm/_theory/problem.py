@@ -3,45 +3,34 @@
 import functools
 import math
 import typing
-from collections.abc import Callable, Hashable, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import replaced, shape_of
+from sdrm._backend.chunks import map_rows, vmapped_copies
+from sdrm._backend.dispatch import Backend, bucket, choose, compiled, remembered
+from sdrm._backend.rules import NON_NEGATIVE, AnyArray, is_traced, screen
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import Model, grid_shape, gridded, inputs_of, stages_from
 from sdrm._model.spectrum import ListedSpectrum, Spectrum
 from sdrm._model.stages import AbstractStage, LayerInputs
 from sdrm._model.target import Target, screened, weighted_modes
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import NON_NEGATIVE, cast, common_dtype, is_traced, replaced, screen
-from sdrm._numerics.chunks import vmapped_copies
 from sdrm._numerics.modes import FEW_MODES, POWER_LAW_COST
-from sdrm._numerics.routes import (
-    bucket,
-    is_repeated,
-    is_small,
-    narrowed,
-    on_numpy,
-    remembered,
-    routed,
-    widened,
-)
 from sdrm._numerics.sums import SOLVED, AbstractSums, DirectSums
 from sdrm._numerics.tabulate import listed_span, shortened, tabulate
 
 Method = Literal["auto", "direct", "table"]
 Tables = tuple[bool, ...]
-Result = TypeVar("Result")
 
 # A table costs about as much as this many terms of a direct sum at every Newton step.
 _TABLE_COST = 2**15
 # In the same units: solving one point, its sums aside; and tabulating a power law.
 POINT_WORK, _LAW_TABLE_WORK = 512, 2**20
-# A contour costs more than this, but its programs compile slowly.
-_CONTOUR_WORK = 2**10
 
 
 class Source(NamedTuple):
@@ -69,97 +58,51 @@ class Problem(NamedTuple):
     source: Source
     spectra: tuple[AbstractSums | None, ...]  # each stage's own
     points: Points
-    layers: tuple[AbstractLayer, ...]  # for a question that changes them
 
 
-def answer(
-    question: Callable[..., Result],
-    model: Model,
-    tables: Tables,
-    arrays: tuple[PyTree, ...] = (),
-    options: tuple[Hashable, ...] = (),
-    solves: float = 1,
-    shared: tuple[PyTree, ...] = (),
-    contours: int | None = None,
-) -> Result:
-    """question(problem, *arrays, *shared, *options), by the route that suits its `solves` a point.
+def prepare(
+    model: Model, tables: Tables, work: float, others: PyTree = (), short: bool = False
+) -> tuple[Problem, Backend]:
+    """The problem, and the backend for a question of this much `work` and these `others` arguments.
 
-    `arrays` broadcast with the grid, and `shared` need not.
-    The question must be `@routed`, or call only what is, and be defined once. For a large concrete
-    grid the problem is still prepared on NumPy, so one program serves spectra of every length.
-
-    A question of training gives the number of `contours` that it solves on. That sets its work, and
-    lets a long spectrum be `shortened`.
+    What is concrete is prepared on the host even for a large grid, so that one program serves
+    spectra of every length. With `short`, a long spectrum is `shortened` for training.
     """
-    shape = np.broadcast_shapes(grid_shape(model), *map(np.shape, jax.tree.leaves(arrays)))
-    arrays = (*arrays, *shared)
-    leaves, structure = jax.tree.flatten((model, arrays))
-    dtype, task = common_dtype(leaves), model.task
-    spectra = zip([[task.spectrum], *map(spectra_of, model.layers)], tables, strict=True)
+    staging = _staging_work(model.layers, tables[1:])
+    backend, task = choose((model, others), work + staging), model.task
+    parts = (task.spectrum, task.target_power)
+    if is_traced(parts):
+        source = backend.run(_source, *parts, table=tables[0])
+    else:
+        source = (_host_source if backend.small else _device_source)(
+            parts, backend, tables[0], short
+        )
+    given = (source.inputs, task.noise, model.layers)
+    stage = backend.on_host if choose(given, staging).small else backend.run
+    return Problem(source, *stage(staged, *given, tables=tables[1:])), backend
+
+
+def solving_work(model: Model, tables: Tables, *grid: PyTree) -> float:
+    """Of one solve at each point that the model's numbers and `grid` broadcast to."""
+    spectra = zip([[model.task.spectrum], *map(spectra_of, model.layers)], tables, strict=True)
     cost = POINT_WORK + sum(sum_cost(x) for own, table in spectra if not table for x in own)
-    work = math.prod(shape) * solves * cost + _layer_work(model.layers, tables[1:])
-    work = work if contours is None else contours * _CONTOUR_WORK
-    if xp.uses_numpy():
-        return question(prepare(model, tables), *arrays, *options)
-
-    source = _remembered_source(task.spectrum, task.target_power, tables[0], dtype, bool(contours))
-    given = (task.noise, model.layers, arrays)
-    if not is_small(leaves, work):
-        return _ask(question, tables[1:], options, source.narrow, *given)
-    if is_repeated((question, options, structure, *map(jax.typeof, leaves)), solves):
-        return _ask_compiled(question, tables[1:], options, source.narrow, *given)
-    ask = functools.partial(_ask, question, tables[1:], options, source.wide)
-    return on_numpy(ask, *given, dtype=dtype)
-
-
-def _ask(
-    question: Callable[..., Result],
-    tables: Tables,
-    options: tuple[Hashable, ...],
-    source: Source,
-    noise: Array,
-    layers: tuple[AbstractLayer, ...],
-    arrays: tuple[PyTree, ...],
-) -> Result:
-    noise, layers, arrays = cast((noise, layers, arrays), source.rank.dtype)
-    problem = Problem(source, *staged(source.inputs, noise, layers, tables), layers)
-    return question(problem, *arrays, *options)
-
-
-_ask_compiled = jax.jit(_ask, static_argnums=(0, 1, 2))
-
-
-class _Sources:
-    """A task's source in float64 on NumPy, and in its own dtype for a compiled program."""
-
-    def __init__(
-        self, spectrum: Spectrum, target: Target, table: bool, dtype: np.dtype, short: bool
-    ):
-        if is_traced((spectrum, target)):
-            self.narrow = _source(*cast((spectrum, target), dtype), table)
-            return
-        with xp.numpy_route(result=dtype):
-            spectrum, target = widened((spectrum, target))
-            self.wide, self._dtype = _source(spectrum, target, table, short), dtype
-
-    @functools.cached_property
-    def narrow(self) -> Source:
-        return narrowed(self.wide, self._dtype)
+    return math.prod(shape_of(gridded(model), grid)) * cost
 
 
 # Arrays never change, so a task that is asked again need not be summed again.
-_remembered_source = remembered(_Sources)
+@remembered
+def _host_source(
+    parts: tuple[Spectrum, Target], backend: Backend, table: bool, short: bool
+) -> Source:
+    return backend.on_host(_source, *parts, table=table, short=short)
 
 
-def prepare(model: Model, tables: Tables) -> Problem:
-    """The problem of a model whose arrays share one dtype."""
-    source = _source(model.task.spectrum, model.task.target_power, tables[0])
-    return Problem(
-        source, *staged(source.inputs, model.task.noise, model.layers, tables[1:]), model.layers
-    )
+@remembered
+def _device_source(parts: tuple[Spectrum, Target], backend: Backend, *options: bool) -> Source:
+    return backend.put(_host_source(parts, backend._replace(small=True), *options))
 
 
-@routed(static=["table", "short"])
+@compiled(static=["table", "short"])
 def _source(spectrum: Spectrum, target: Target, table: bool, short: bool = False) -> Source:
     spectrum, target, fault = screened(*xp.barrier((spectrum, target)))
     power, unlearnable = weighted_modes(spectrum, target)
@@ -171,13 +114,13 @@ def _source(spectrum: Spectrum, target: Target, table: bool, short: bool = False
     )
 
 
-def _layer_work(layers: Sequence[AbstractLayer], tables: Tables) -> float:
+def _staging_work(layers: Sequence[AbstractLayer], tables: Tables) -> float:
     pairs = zip(layers, tables, strict=True)
     cut = sum(layer.width.size for layer, table in pairs if table and is_recut(layer))
     return _LAW_TABLE_WORK * cut + 32 * sum(leaf.size for leaf in jax.tree.leaves(layers))
 
 
-@routed(static=["tables"], work=lambda inputs, noise, layers, tables: _layer_work(layers, tables))
+@compiled(static=["tables"])
 def staged(
     inputs: LayerInputs, noise: Array, layers: Sequence[AbstractLayer], tables: Tables
 ) -> tuple[tuple[AbstractSums | None, ...], Points]:
@@ -204,12 +147,12 @@ def staged(
 def _ready(sums: DirectSums, table: bool, names: Sequence[str]) -> AbstractSums:
     if not table:
         # Lengths that differ a little then share a compiled program.
-        return sums.padded(bucket) if xp.uses_numpy() else sums
+        return sums if is_traced(sums) else sums.padded(bucket)
     build = functools.partial(tabulate, names=names)
-    return xp.map(xp.checkpoint(build), sums) if sums.top.ndim else build(sums)
+    return map_rows(build, sums, 1) if sums.top.ndim else build(sums)
 
 
-def choose_tables(model: Model, method: Method, repeats: int = 1, **others: Array) -> Tables:
+def choose_tables(model: Model, method: Method, repeats: int = 1, **others: AnyArray) -> Tables:
     """Whether to tabulate the task's sums and each layer's, for `repeats` solves per point."""
     if method not in ("auto", "direct", "table"):
         raise ValueError(f'method must be "auto", "direct" or "table", got {method!r}')

@@ -5,30 +5,27 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
-import jax
 import numpy as np
 from jaxtyping import Array
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import shape_of
+from sdrm._backend.chunks import kept, map_points, points_at_once
+from sdrm._backend.dispatch import compiled
+from sdrm._backend.rules import NON_NEGATIVE_OR_INFINITE, Rule, is_traced, screen
 from sdrm._model.model import endless_sizes
 from sdrm._model.prediction import Status
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import NON_NEGATIVE_OR_INFINITE, Rule, screen
-from sdrm._numerics.chunks import map_points
-from sdrm._numerics.routes import routed
 from sdrm._numerics.sums import AbstractSums
-from sdrm._theory.chain import Chain, Root, covered, find_root, mended, solution
+from sdrm._theory.chain import Chain, Root, covered, find_root, finish_root, solution
 from sdrm._theory.equations import Solution, errors
-from sdrm._theory.negative import find_signed_root, is_stable, mended_signed
-from sdrm._theory.problem import Points, Problem, Source
-from sdrm._theory.sprint import sprint, tracks_of
+from sdrm._theory.fixed_steps import fixed_steps, rough_gaps
+from sdrm._theory.negative import find_signed_root, finish_signed_root, is_stable
+from sdrm._theory.problem import Points, Source
 
 Reader = Callable[[Solution], dict[str, Array]]
 
-# Points solved at once from tables. On a CPU, enough for XLA to use several cores, and few enough
-# to stay in cache. An accelerator pays for each kernel that it launches, so it takes more.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**20
 # From here on, the time that fixed steps save is worth that of compiling them as well.
-SPRINT_POINTS = 2**17
+FIXED_STEP_POINTS = 2**17
 _OFF_THE_CUT = Rule(
     "off the negative axis", lambda x: (abs(x) < np.inf) & ((x.imag != 0) | (x.real >= 0))
 )
@@ -37,52 +34,34 @@ _ERRORS = ("test_error", "train_error")
 _RIDGES, _COUNTS = ("kappa", "kappa_data", "equivalent_ridge"), ("dof1", "dof2", "dof_fit")
 
 
+@compiled(static=["fields", "read", "signed"], grid=["points", "ridge"])
 def solve(
-    problem: Problem,
+    source: Source,
+    spectra: tuple[AbstractSums | None, ...],
+    points: Points,
     ridge: Array,
-    fields: Sequence[str],
+    fields: tuple[str, ...],
     read: Reader = errors,
     signed: bool = False,
 ) -> dict[str, Array]:
-    """The named outputs of `read`, and the status, over the grid. A failed point is NaN.
+    """The named outputs of `read`, and the status, over a `Problem`'s grid. A failed point is NaN.
 
     The ridge may be complex, if no sum is tabulated. `read` is a function of `equations.py`, or one
     like it. It must be defined once, since a new function compiles again. Only with
     `signed` may a real ridge be negative; beyond the stability limit it is an invalid input.
     """
-    grid = (problem.points, ridge)
-    return _solve(problem.source, problem.spectra, grid, tuple(fields), read, signed)
+    gaps = None
+    if math.prod(shape_of(points, ridge)) >= FIXED_STEP_POINTS and is_traced(ridge):
+        gaps = rough_gaps(xp.stop_gradient(_chain(source, spectra, points, ridge, signed)[0]))
 
-
-# Whoever prepared the problem has already chosen NumPy if it is small.
-@routed(static=["fields", "read", "signed"], work=lambda *_: math.inf, grid="grid")
-def _solve(
-    source: Source,
-    spectra: tuple[AbstractSums | None, ...],
-    grid: tuple[Points, Array],
-    fields: tuple[str, ...],
-    read: Reader,
-    signed: bool,
-) -> dict[str, Array]:
-    size = math.prod(np.broadcast_shapes(*(leaf.shape for leaf in jax.tree.leaves(grid))))
-    fast = size >= SPRINT_POINTS and not xp.uses_numpy()
-    tracks = (
-        tracks_of(xp.stop_gradient(_chain(source, spectra, *grid, signed)[0])) if fast else None
-    )
-
-    def solve_points(grid: tuple[Points, Array]) -> dict[str, Array]:
-        chain, _ = _chain(source, spectra, *grid, signed)
-        shape = np.broadcast_shapes(*(leaf.shape for leaf in jax.tree.leaves(grid)))
-        if tracks:
-            fixed, mend = xp.stop_gradient(chain), mended_signed if signed else mended
-            return read_points(grid, mend(fixed, *sprint(fixed, tracks)))
-        return read_points(grid, (find_signed_root if signed else find_root)(chain, shape))
-
-    # The backward pass keeps only the root, and recomputes the rest.
-    @xp.checkpoint
-    def read_points(grid: tuple[Points, Array], root: Root) -> dict[str, Array]:
+    def solve_chunk(grid: tuple[Points, Array]) -> dict[str, Array]:
         (points, ridge), (chain, fault) = grid, _chain(source, spectra, *grid, signed)
-        *wide, endless = points.endless
+        if gaps:
+            fixed, finish = xp.stop_gradient(chain), finish_signed_root if signed else finish_root
+            root = finish(fixed, *fixed_steps(fixed, gaps))
+        else:
+            root = (find_signed_root if signed else find_root)(chain, shape_of(grid))
+        root, (*wide, endless) = kept(root), points.endless
         solved = solution(chain, root, points.noise, source.unlearnable)
         solved = solved._replace(endless_samples=endless, endless_widths=_all(wide))
         values, status = read(solved), _status(chain, root, solved, points, fault)
@@ -92,7 +71,6 @@ def _solve(
             fault = fault + screen(xp.broadcast_to(chain.ridge, stable.shape), rule)[1]
             status = xp.where(xp.isnan(fault), np.int8(Status.INVALID_INPUT), status)
         failed, perfect = status != Status.OK, _is_perfect(source, *grid)
-
         limits = dict.fromkeys(_COUNTS, np.inf) | dict.fromkeys(_ERRORS, points.noise)
 
         def final(name: str) -> Array:
@@ -101,9 +79,8 @@ def _solve(
 
         return {name: final(name) for name in fields} | {"status": status}
 
-    cost = max(each.cost for each in (source.sums, *spectra) if each is not None)
-    chunk = _CPU_CHUNK if xp.uses_numpy() or jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
-    return map_points(solve_points, grid, min(chunk, -(-4 * chunk // cost)))
+    cost, most = max(x.cost for x in (source.sums, *spectra) if x is not None), points_at_once()
+    return map_points(solve_chunk, (points, ridge), min(most, -(-4 * most // cost)))
 
 
 def _chain(

@@ -13,17 +13,18 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arithmetic import divide, divide_or, shares
+from sdrm._backend.chunks import map_points
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.operations import matmul
+from sdrm._backend.rules import Numbers
 from sdrm._model.coordinates import Coordinates, Shift, diagonal, mean_square
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import checked_model
 from sdrm._model.prediction import AbstractSolved
 from sdrm._model.spectrum import Spectrum
 from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import Numbers
-from sdrm._numerics.arithmetic import divide, divide_or, matmul, shares
-from sdrm._numerics.chunks import map_points
-from sdrm._numerics.routes import routed
 from sdrm._numerics.sums import DIRECT_BUDGET
 from sdrm._theory.equations import Solution, Step, errors, through_layers
 from sdrm._theory.predict import evaluate
@@ -164,15 +165,15 @@ def _work(scatter: Scatter, coordinates: Coordinates, *_: Shift) -> float:
 
 
 def _over_grid(function: Callable[[Scatter], Array], scatter: Scatter, each: int) -> Array:
-    return map_points(xp.checkpoint(function), scatter, -(-8 * DIRECT_BUDGET // each))
+    return map_points(function, scatter, -(-8 * DIRECT_BUDGET // each))
 
 
-@routed(work=_work)
+@dispatched(work=_work)
 def _mean(scatter: Scatter, coordinates: Coordinates) -> Array:
     return coordinates.as_given(coordinates.placed(_modes(scatter, coordinates)[0]))
 
 
-@routed(work=_work)
+@dispatched(work=_work)
 def _variance(scatter: Scatter, coordinates: Coordinates) -> Array:
     variance = _modes(scatter, coordinates)[1]
     if coordinates.basis is None:
@@ -185,14 +186,14 @@ def _variance(scatter: Scatter, coordinates: Coordinates) -> Array:
     return xp.where(reached, np.inf, finite) + _times(scatter.features[..., None], rest)
 
 
-@routed(work=_work)
+@dispatched(work=_work)
 def _norms(scatter: Scatter, coordinates: Coordinates) -> tuple[Array, Array]:
     identity = coordinates.shift(1.0, None)
     origin = identity._replace(teacher=xp.zeros_like(identity.teacher))
     return _distance(scatter, coordinates, origin), _distance(scatter, coordinates, identity)
 
 
-@routed(work=_work)
+@dispatched(work=_work)
 def shifted_error(scatter: Scatter, coordinates: Coordinates, shift: Shift) -> Array:
     """The excess error on a test distribution, at each point."""
     error = _distance(scatter, coordinates, shift) + scatter.layer_noise + shift.hidden

@@ -9,17 +9,19 @@ target itself. Nothing is smoothed.
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import Array
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.chunks import map_points
-from sdrm._numerics.newton import Unknowns, implicit_root
-from sdrm.free._dual import Dual
-from sdrm.free._nodes import AbstractNode, Point, as_complex, inverse, inverted, modulus
+from sdrm._backend import namespace as xp
+from sdrm._backend.chunks import in_chunks, until_done
+from sdrm._backend.derivatives import Dual, Unknowns, holomorphic_jacobian
+from sdrm._backend.operations import as_complex, nan_if_singular
+from sdrm._backend.rules import is_traced
+from sdrm._numerics.newton import implicit_root
+from sdrm.free._nodes import AbstractNode, Point, inverse, modulus
 
 # The first height, in radii of the law, from which its mean and variance give a good start.
 FAR = 4.0
@@ -33,7 +35,7 @@ _LEAST_BOLDNESS = 0.1
 _BLOCK_ELEMENTS = 2**16
 _LARGEST_BLOCK = 256
 # NumPy sets finished points aside, and pays for each block.
-_LARGEST_NUMPY_BLOCK = 4096
+_LARGEST_CONCRETE_BLOCK = 4096
 
 Result = TypeVar("Result")
 
@@ -133,18 +135,19 @@ def solve(
     return Solution(node.point(iter(unknowns)), unknowns, in_bulk, mark)
 
 
-def solve_near(node: AbstractNode, z: np.ndarray, guess: np.ndarray | None) -> np.ndarray:
+def solve_near(node: AbstractNode, z: Any, guess: Any) -> Any:
     """A lone unknown at z above the axis, on NumPy. A good `guess` spares the descent."""
     for _ in range(6):
         if guess is None:
             break
-        point = node.point(iter([Dual(guess, np.ones_like(z))]))  # pyright: ignore[reportArgumentType]
-        step = (z - point.z.value) / point.z.slopes  # pyright: ignore[reportAttributeAccessIssue]
+        dual: Any = Dual(guess, np.ones_like(z))
+        point: Any = node.point(iter([dual]))
+        step = (z - point.z.value) / point.z.slopes
         guess = guess + step
-        if np.all(point.physical & (modulus(step) < 1e-7 * np.imag(guess))):  # pyright: ignore[reportArgumentType, reportCallIssue]
-            return guess  # pyright: ignore[reportReturnType]
-    solution = solve(node, z)  # pyright: ignore[reportArgumentType]
-    return solution.unknowns[0] * solution.mark  # pyright: ignore[reportReturnType]
+        if np.all(point.physical & (modulus(step) < 1e-7 * np.imag(guess))):
+            return guess
+    solution = solve(node, z)
+    return solution.unknowns[0] * solution.mark
 
 
 def descend(
@@ -184,29 +187,9 @@ def descend(
         boldness = xp.where(again, boldness / 6, boldness)
         return _Descent(ray, unvisited, _select(again, unvisited, kept), shrink, boldness, done)
 
-    last = _until_done(advance, _Descent(ray, unvisited, unvisited, zero, zero + 1, zero > 0))
+    state = _Descent(ray, unvisited, unvisited, zero, zero + 1, zero > 0)
+    last = until_done(advance, lambda state: state.done, state, _MOST_STEPS).last
     return last, xp.where(_near(last, ray), zero + 1, xp.nan)
-
-
-def _until_done(advance: Callable[[_Descent], _Descent], state: _Descent) -> Foothold:
-    if not xp.uses_numpy():
-        return jax.lax.while_loop(
-            lambda both: ~both[0].done.all() & (both[1] < _MOST_STEPS),
-            lambda both: (advance(both[0]), both[1] + 1),
-            (state, 0),
-        )[0].last
-    found, active = jax.tree.map(np.copy, state.last), np.arange(state.done.size)
-    for count in range(_MOST_STEPS):
-        state = advance(state)
-        if state.done.sum() >= active.size / 4 or count == _MOST_STEPS - 1:
-            for whole, part in zip(found, state.last, strict=True):
-                whole[..., active] = part
-            if state.done.all():
-                break
-            going = np.flatnonzero(~state.done)
-            state = jax.tree.map(lambda x, at=going: x.take(at, -1) if np.ndim(x) else x, state)
-            active = active[going]
-    return found
 
 
 def differentiable(
@@ -224,12 +207,12 @@ def differentiable(
 def in_blocks(function: Callable[[Array], Result], node: AbstractNode, points: Array) -> Result:
     """function(points), in pieces that bound the memory of values and of gradients."""
     cost = max(leaf.size for leaf in jax.tree.leaves(node))
-    if xp.uses_numpy():
-        most = min(_LARGEST_NUMPY_BLOCK, max(4 * _BLOCK_ELEMENTS // cost, 4))
-        flat = map_points(function, points.ravel(), most)
-        return jax.tree.map(lambda values: values.reshape(points.shape), flat)
     most = min(_LARGEST_BLOCK, max(_BLOCK_ELEMENTS // cost, 4))
-    return map_points(xp.checkpoint(function) if points.size > most else function, points, most)
+    if not is_traced(points):
+        most = min(_LARGEST_CONCRETE_BLOCK, max(4 * _BLOCK_ELEMENTS // cost, 4))
+    return jax.tree.map(
+        lambda x: x.reshape(points.shape), in_chunks(function, points.ravel(), most)
+    )
 
 
 def _landing(last: Foothold, detour: Array | float, lift: Array) -> Array:
@@ -283,13 +266,7 @@ def _examine(
     sizes = xp.where(sizes == 0, 1, sizes)
     basis = xp.eye(len(unknowns), dtype=unknowns.dtype)
     seeds = basis.reshape(basis.shape + (1,) * height.ndim) * sizes
-    if xp.uses_numpy():
-        duals, on_branch = residuals(map(Dual, unknowns, seeds))  # pyright: ignore[reportArgumentType]
-        values, jacobian = [dual.value for dual in duals], [dual.slopes for dual in duals]  # pyright: ignore[reportAttributeAccessIssue]
-    else:
-        values, linear, on_branch = jax.linearize(residuals, unknowns, has_aux=True)
-        jacobian = jax.vmap(linear)(seeds)
-    values, jacobian = xp.stack(values), xp.stack(jacobian)
+    values, jacobian, on_branch = holomorphic_jacobian(residuals, unknowns, seeds)
     inverses = _inverted(jacobian)
     step, slope = -xp.sum(inverses * values, 1), inverses[:, 0]
 
@@ -310,5 +287,5 @@ def _inverted(matrices: Array) -> Array:
     """The inverses of matrices that lie along the first two axes."""
     if len(matrices) == 1:
         return inverse(matrices)
-    inverses = inverted(xp.moveaxis(matrices, (0, 1), (-2, -1)))
+    inverses = xp.linalg.inv(nan_if_singular(xp.moveaxis(matrices, (0, 1), (-2, -1))))
     return xp.moveaxis(inverses, (-2, -1), (0, 1))

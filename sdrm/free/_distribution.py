@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from jaxtyping import Array
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import Rule, screen
-from sdrm._numerics.newton import Unknowns, implicit_root
+from sdrm._backend import namespace as xp
+from sdrm._backend.derivatives import Unknowns
+from sdrm._backend.rules import Rule, screen
+from sdrm._numerics.newton import implicit_root
 from sdrm.free._continuation import in_blocks, solve
 from sdrm.free._nodes import AbstractNode, Atoms, angle, modulus
 

@@ -7,6 +7,11 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from sdrm._backend import keys
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float, as_scalar
+from sdrm._backend.operations import chained_product, matmul
+from sdrm._backend.rules import FINITE, NON_NEGATIVE, POSITIVE, Numbers, is_traced
 from sdrm._model.spectrum import (
     ListedSpectrum,
     PowerLawSpectrum,
@@ -14,18 +19,6 @@ from sdrm._model.spectrum import (
     as_spectrum,
     per_eigenvalue,
 )
-from sdrm._numerics import keys
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
-    FINITE,
-    NON_NEGATIVE,
-    POSITIVE,
-    Numbers,
-    as_float,
-    as_scalar,
-    is_traced,
-)
-from sdrm._numerics.arithmetic import matmul
 from sdrm._numerics.samplers import gaussian, haar_columns
 from sdrm.free import _matrices
 from sdrm.free._law import FRACTION, AbstractLaw, brief, checked
@@ -239,9 +232,7 @@ class AbstractDeep(AbstractLaw):
             variances = 1.0 if spectrum is None else spectrum.expand(columns).astype(dtype)
             entries = gaussian(keys.fold_in(key, index), (rows, columns), dtype)
             factors.append(entries * (variances / rows) ** 0.5)
-        if len(factors) == 1:
-            return factors[0]
-        return xp.linalg.multi_dot(factors, **({} if xp.uses_numpy() else {"precision": "highest"}))
+        return chained_product(factors)
 
     def _describe(self) -> str:
         structured = any(spectrum is not None for spectrum in self.spectra)

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float, Inexact
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import FINITE, POSITIVE, Numbers, as_float, is_traced
-from sdrm._numerics.arithmetic import matmul
-from sdrm._numerics.routes import routed
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.operations import matmul, nan_if_singular
+from sdrm._backend.rules import FINITE, POSITIVE, Numbers, is_traced
 from sdrm.free._ensembles import Discrete
 from sdrm.free._law import AbstractLaw, as_points, ask, checked
-from sdrm.free._nodes import AbstractNode, inverted
+from sdrm.free._nodes import AbstractNode
 from sdrm.free._transforms import at_points
 
 
@@ -101,14 +102,14 @@ def _arguments(
     return matrix, Discrete(eigenvalues), as_points("z", z)
 
 
-@routed(static=["positive"])
+@dispatched(static=["positive"])
 def _eigenvalues(matrix: Array, positive: bool) -> Array:
     values = xp.linalg.eigvalsh(matrix)
     slack = xp.precision(matrix).eps ** 0.5 * xp.max(abs(values))
     return xp.where(positive & (values < 0) & (values >= -slack), 0, values)
 
 
-@routed()
+@dispatched()
 def _negated(ridge: Array) -> Array:
     return -checked(ridge, POSITIVE)
 
@@ -117,14 +118,14 @@ def _first_argument(node: AbstractNode, z: Array) -> Array:
     return at_points(lambda solution, _: solution.unknowns[0], node, z)
 
 
-@routed()
+@dispatched()
 def _of_sum(matrix: Array, argument: Array, z: Array) -> Equivalent:
     resolvent = _resolvent(matrix, argument)
     identity = xp.eye(len(matrix), dtype=resolvent.dtype)
     return Equivalent(argument, resolvent, z[..., None, None] * resolvent - identity)
 
 
-@routed(static=["sign"])
+@dispatched(static=["sign"])
 def _of_product(matrix: Array, argument: Array, z: Array, sign: int) -> Equivalent:
     clean = sign * _resolvent(matrix, argument)
     return Equivalent(
@@ -133,4 +134,6 @@ def _of_product(matrix: Array, argument: Array, z: Array, sign: int) -> Equivale
 
 
 def _resolvent(matrix: Array, z: Array) -> Array:
-    return inverted(z[..., None, None] * xp.eye(len(matrix), dtype=z.dtype) - matrix)
+    return xp.linalg.inv(
+        nan_if_singular(z[..., None, None] * xp.eye(len(matrix), dtype=z.dtype) - matrix)
+    )

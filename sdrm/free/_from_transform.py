@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,10 +10,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpy.typing import DTypeLike
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import FINITE, POSITIVE, as_scalar, is_traced, require
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_scalar
+from sdrm._backend.arithmetic import safe_sqrt
+from sdrm._backend.derivatives import Dual
+from sdrm._backend.rules import FINITE, POSITIVE, is_traced, require
+from sdrm._backend.user_functions import comparable
 from sdrm._numerics.quadrature import gauss_legendre
-from sdrm.free._dual import Dual
 from sdrm.free._law import FRACTION, AbstractLaw, ask, brief, checked
 from sdrm.free._nodes import (
     AbstractNode,
@@ -58,10 +62,14 @@ class FromSTransform(AbstractLaw):
 
     def __check_init__(self) -> None:
         if not is_traced(self):
-            values = np.asarray(ask(TransformNode.profile, self))  # pyright: ignore[reportArgumentType]
+            values = np.asarray(ask(TransformNode.profile, self))
             require("the S-transform on (-rank, 0]", values, POSITIVE)
             if np.any(np.diff(values) > 1e-5 * values[1:]):
                 raise ValueError("the S-transform must not rise with t on (-rank, 0]")
+
+    def _comparable(self) -> "FromSTransform":
+        t, numbers = np.ones(2, np.complex64), (np.float32(1) for _ in self.parameters)
+        return comparable(self, "function", t, *numbers)
 
     def _node(self) -> AbstractNode:
         return TransformNode(self.parameters, checked(self.rank, FRACTION), self.function)
@@ -75,6 +83,14 @@ class FromSTransform(AbstractLaw):
         return f"FromSTransform({', '.join(given)}, rank={brief(self.rank)})"
 
 
+def _called(function: Callable[..., Array], t: Any, *parameters: Array) -> Array:
+    if is_traced((t, parameters)):
+        return function(t, *parameters)
+    # Plain arithmetic stays NumPy's. JAX's own functions must give concrete values, in full.
+    with jax.ensure_compile_time_eval(), jax.enable_x64(True):
+        return xp.asarray(function(t, *parameters))
+
+
 class TransformNode(AbstractNode):
     """The unknown is 1/t, which gives z = (1 + t) / (t S) outright."""
 
@@ -82,16 +98,13 @@ class TransformNode(AbstractNode):
     rank: Array
     function: Callable[..., Array] = dataclasses.field(metadata={"static": True})
 
-    def s(self, t: Array) -> Array:
+    def s(self, t: Any) -> Any:
         if isinstance(t, Dual):
             # A function that we cannot see into has only differences, which are enough to steer.
             step = 1e-6 * np.minimum(abs(t.value + self.rank), abs(t.value) + 1e-2) + 1e-13
-            value, ahead, behind = self.s(np.stack([t.value + k * step for k in (0, 1, -1)]))  # pyright: ignore[reportArgumentType]
-            return Dual(value, (ahead - behind) / (2 * step) * t.slopes)  # pyright: ignore[reportArgumentType, reportReturnType]
-        if not xp.uses_numpy():
-            return self.function(t, *self.parameters) + 0 * t
-        with jax.ensure_compile_time_eval(), jax.enable_x64(True):
-            return xp.asarray(self.function(t, *self.parameters)) + 0 * t
+            value, ahead, behind = self.s(np.stack([t.value + k * step for k in (0, 1, -1)]))
+            return Dual(value, (ahead - behind) / (2 * step) * t.slopes)
+        return _called(self.function, t, *self.parameters) + 0 * t
 
     def point(self, unknowns: Iterator[Array]) -> Point:
         unknown = next(unknowns)
@@ -122,7 +135,7 @@ class TransformNode(AbstractNode):
     def outline(self) -> Outline:
         mean, variance = self.cumulants(2)
         upper = self._edge()[1] * 1.001
-        return Outline(0 * mean, upper, mean, xp.sqrt(xp.maximum(variance, 0)))
+        return Outline(0 * mean, upper, mean, safe_sqrt(variance))
 
     def atoms(self) -> Atoms:
         return atom_at_zero(1 - self.rank)

@@ -1,9 +1,8 @@
 """What every law can be asked, and the algebra that builds laws from laws."""
 
 import abc
-import collections
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import TypeVar
 
 import equinox as eqx
@@ -13,22 +12,11 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Inexact, PRNGKeyArray
 
-from sdrm._numerics import keys
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import (
-    FINITE,
-    NON_NEGATIVE,
-    Numbers,
-    Rule,
-    as_count,
-    as_float,
-    as_scalar,
-    cast,
-    common_dtype,
-    is_traced,
-    screen,
-)
-from sdrm._numerics.routes import is_small, on_numpy, routed
+from sdrm._backend import keys
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_count, as_float, as_scalar, cast, common_dtype
+from sdrm._backend.dispatch import choose, compiled, dispatched
+from sdrm._backend.rules import FINITE, NON_NEGATIVE, Numbers, Rule, is_traced, screen
 from sdrm.free import _distribution, _matrices, _transforms
 from sdrm.free._nodes import AbstractNode, Atoms
 from sdrm.free._operations import AffineNode, CompressionNode, ProductNode, SumNode
@@ -41,12 +29,9 @@ _NUMBER = Rule("a number", lambda x: x == x)
 _HIGHEST_ORDER = 100
 # NumPy's work for each point: per eigenvalue, and apart from them.
 _WORK_PER_EIGENVALUE, _WORK_PER_POINT = 8, 400
-# Compiled code is several times as fast, which is worth the wait on a long grid that keeps coming.
-_LONG_GRID, _PATIENCE = 1024, 3
 _SUPPORT_POINTS, _WORK_PER_DRAW = 2**12, 2**15
 
 Result = TypeVar("Result")
-_long_calls: collections.Counter[Hashable] = collections.Counter()
 
 
 class AbstractLaw(eqx.Module):
@@ -80,9 +65,8 @@ class AbstractLaw(eqx.Module):
     def atoms(self) -> Atoms:
         """The point masses, in ascending order. Eager, but differentiable."""
         locations, masses = ask(_distribution.sorted_atoms, self)
-        if is_traced(self):
-            return Atoms(locations[masses > 0], masses[masses > 0])
-        return on_numpy(lambda x, mass: Atoms(x[mass > 0], mass[mass > 0]), locations, masses)
+        backend = choose(masses, 0)
+        return backend.run(lambda x, mass: Atoms(x[mass > 0], mass[mass > 0]), locations, masses)
 
     def support(self) -> Support:
         """The edges and mass of every bulk, and the atoms. Eager, and always in float64.
@@ -92,12 +76,14 @@ class AbstractLaw(eqx.Module):
         if is_traced(self):
             raise ValueError("support() is eager; quantile(0) and quantile(1) are traceable edges")
         with jax.enable_x64(True):
-            law = cast(self, jnp.float64)
-            if is_small(law, _work(law, _SUPPORT_POINTS)):
-                with xp.numpy_route():
-                    law = jax.tree.map(np.asarray, law)
-                    return find_support(lambda function, *points: ask(function, law, *points))
-            return find_support(lambda function, *points: _compiled(function, law, *points))
+            law = comparable_law(cast(self, jnp.float64))
+            backend = choose(law, _work(law, _SUPPORT_POINTS))
+
+            def answer(function: Callable[..., Result], *points: np.ndarray) -> Result:
+                run = backend.on_host if backend.small else backend.run
+                return run(_answer, law, points, function=function)
+
+            return find_support(answer, fixed_batches=not backend.small)
 
     def stieltjes(self, z: Numbers) -> Inexact[Array, "..."]:
         r"""$g(z) = \operatorname{tr}(z - A)^{-1}$. At `x + 0j` it is the limit from above."""
@@ -136,7 +122,7 @@ class AbstractLaw(eqx.Module):
         order = as_count("order", order)
         if order > _HIGHEST_ORDER:
             raise ValueError(f"order must be at most {_HIGHEST_ORDER}, got {order}")
-        return _cumulants(self, order)
+        return _cumulants(comparable_law(self) if is_traced(self) else self, order)
 
     def sample(
         self, key: PRNGKeyArray, size: int, *, batch: int | tuple[int, ...] = ()
@@ -153,16 +139,17 @@ class AbstractLaw(eqx.Module):
         _matrices.require_room(*shape, size, size)
         count, dtype = int(np.prod(shape)), common_dtype(self)
 
-        def draw(law: AbstractLaw, key: PRNGKeyArray) -> Array:
+        def draw(law: AbstractLaw, key: keys.Key) -> Array:
             one = functools.partial(law._draw, size=size, dtype=dtype)
-            drawn = xp.map(one, keys.split(key, count)) if shape else one(key)  # pyright: ignore[reportArgumentType]
+            drawn = xp.map(one, keys.split(key, count)) if shape else one(key)
             return ((drawn + drawn.mT) / 2).reshape(*shape, size, size)
 
-        if is_small((self, key), count * (size**2 + _WORK_PER_DRAW)) and keys.hashes_indices(key):
-            # Inside a caller's jit the draws must stay concrete.
-            with jax.ensure_compile_time_eval():
-                return on_numpy(functools.partial(draw, key=keys.plain(key)), self)  # pyright: ignore[reportArgumentType]
-        return draw(self, key)
+        backend = choose((self, key), count * (size**2 + _WORK_PER_DRAW))
+        if not (backend.small and keys.hashes_indices(key)):
+            return draw(self, key)
+        # Inside a caller's jit the draws must stay concrete.
+        with jax.ensure_compile_time_eval():
+            return backend.run(draw, self, key=keys.plain(key))
 
     def compress(self, ratio: ArrayLike) -> "AbstractLaw":
         r"""The law of $\Pi^\top A \Pi$, on a random subspace with `ratio` of the dimensions."""
@@ -317,17 +304,25 @@ def brief(value: Array) -> str:
 
 def ask(function: Callable[..., Result], law: AbstractLaw, *points: Array) -> Result:
     """function(node, *points), in the dtype that the law and the points share."""
-    if xp.uses_numpy():
-        return function(law._node(), *points)
-    size = sum(array.size for array in points)
-    if is_small((law, points), _work(law, size)):
-        leaves, structure = jax.tree.flatten((law, points))
-        call = (function, structure, *map(np.shape, leaves))
-        if size >= _LONG_GRID:
-            _long_calls[call] += 1
-        if _long_calls[call] <= _PATIENCE:
-            return on_numpy(lambda law, *points: function(law._node(), *points), law, *points)
-    return _compiled(function, law, *points)
+    backend = choose((law, points), _work(law, sum(array.size for array in points)))
+    law = law if backend.small else comparable_law(law)
+    return backend.run(_answer, law, points, function=function)
+
+
+@compiled(static=["function"])
+def _answer(law: AbstractLaw, points: tuple[Array, ...], function: Callable[..., Result]) -> Result:
+    return function(law._node(), *points)
+
+
+def comparable_law(law: AbstractLaw) -> AbstractLaw:
+    """For a program that holds any user's S-transform in it; see `comparable`."""
+
+    def has_function(node: object) -> bool:
+        return hasattr(node, "_comparable")
+
+    return jax.tree.map(
+        lambda x: x._comparable() if has_function(x) else x, law, is_leaf=has_function
+    )
 
 
 def _work(law: AbstractLaw, points: int) -> int:
@@ -335,20 +330,12 @@ def _work(law: AbstractLaw, points: int) -> int:
     return points * (_WORK_PER_POINT + _WORK_PER_EIGENVALUE * eigenvalues)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _compiled(function: Callable[..., Result], law: AbstractLaw, *points: Array) -> Result:
-    dtype = common_dtype(law, [array.real for array in points])
-    complex_dtype = jnp.result_type(dtype, 1j)
-    points = tuple(x.astype(complex_dtype if jnp.iscomplexobj(x) else dtype) for x in points)
-    return function(cast(law, dtype)._node(), *points)
-
-
-@routed(static=["order"])
+@dispatched(static=["order"])
 def _cumulants(law: AbstractLaw, order: int) -> Array:
     return law._node().cumulants(order)
 
 
-_moments = routed()(moments_from_cumulants)
+_moments = dispatched()(moments_from_cumulants)
 
 
 def _is_positive(node: AbstractNode) -> Array:

@@ -6,16 +6,18 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float, replaced
+from sdrm._backend.arithmetic import safe_sqrt
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.rules import POSITIVE, is_traced, require
 from sdrm._model.layers import AbstractLayer, DrawnLayer
 from sdrm._model.stages import FreeStage, LayerInputs
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import POSITIVE, as_float, is_traced, replaced, require
 from sdrm._numerics.chebyshev import ChebyshevSeries
 from sdrm._numerics.quadrature import chebyshev_nodes
-from sdrm._numerics.routes import routed
 from sdrm._numerics.samplers import Sampler, haar_columns
 from sdrm.free import _transforms
-from sdrm.free._law import AbstractLaw
+from sdrm.free._law import AbstractLaw, comparable_law
 from sdrm.free._nodes import mass_at
 
 # A concrete law gets the fewest nodes that resolve it to round-off, and a traced one the second.
@@ -53,7 +55,7 @@ class FreeLayer(AbstractLayer):
         if not isinstance(law, AbstractLaw):
             raise ValueError(f"law must be one from sdrm.free, got {type(law).__name__}")
         self.width, self.law, self._eigenvalues = as_float("width", 1.0), law, None
-        self._transform = _transform(law)
+        self._transform = _transform(comparable_law(law) if is_traced(law) else law)
         if not is_traced(self._transform) and np.isnan(self._transform.mean):
             raise ValueError(
                 f"law must have no negative eigenvalues, and an S-transform that is positive and "
@@ -70,7 +72,7 @@ class FreeLayer(AbstractLayer):
     ) -> DrawnLayer:
         values = self._sized(shape[0])._eigenvalues
         assert values is not None
-        return DrawnLayer(haar_columns(key, *shape, values.dtype) * xp.sqrt(values))
+        return DrawnLayer(haar_columns(key, *shape, values.dtype) * safe_sqrt(values))
 
     def _fitted(self, dim: Array) -> Self:
         require("the dimension entering a FreeLayer", dim, POSITIVE)
@@ -86,23 +88,25 @@ class FreeLayer(AbstractLayer):
         return f"FreeLayer({self.law!r})"
 
 
-@routed()
+@dispatched()
 def _transform(law: AbstractLaw) -> _Transform:
     node = law._node()
     outline, fraction = node.outline(), 1 - mass_at(node.atoms(), 0)
     eps = float(xp.finfo(fraction.dtype).eps)
-    for count in _NODES if xp.uses_numpy() else _NODES[1:2]:
+
+    def expansion(count: int) -> tuple[Array, Array, ChebyshevSeries]:
         unused = xp.asarray((1 + chebyshev_nodes(count)) / 2, fraction.dtype)
         factor = 1 / _transforms.s_transform(node, -fraction * (1 - unused))
         plain = ChebyshevSeries.through(factor)
         end = abs(xp.stop_gradient(plain).at(-xp.ones_like(fraction))[0] / plain.coefficients[0])
         pinched = (fraction < 1) | (end < 64 * plain.error + 64 * eps)
-        series = ChebyshevSeries.through(factor, pinched)
-        if xp.uses_numpy() and not series.error > _RESOLVED:
-            break
-    usable = (outline.lower >= 0) & xp.all(factor > 0) & (series.error < max(_USABLE, 1e3 * eps))  # pyright: ignore[reportPossiblyUnbound, reportPossiblyUnboundVariable]
-    mean, dispersion = (
-        xp.where(usable, outline.mean, np.nan),
-        (outline.deviation / outline.mean) ** 2,
-    )
-    return _Transform(series, mean, fraction, pinched.astype(mean.dtype), dispersion)  # pyright: ignore[reportPossiblyUnbound, reportPossiblyUnboundVariable]
+        return factor, pinched, ChebyshevSeries.through(factor, pinched)
+
+    first, *finer = _NODES[1:2] if is_traced(law) else _NODES
+    factor, pinched, series = expansion(first)
+    while finer and series.error > _RESOLVED:
+        factor, pinched, series = expansion(finer.pop(0))
+    usable = (outline.lower >= 0) & xp.all(factor > 0) & (series.error < max(_USABLE, 1e3 * eps))
+    mean = xp.where(usable, outline.mean, np.nan)
+    dispersion = (outline.deviation / outline.mean) ** 2
+    return _Transform(series, mean, fraction, pinched.astype(mean.dtype), dispersion)

@@ -1,6 +1,5 @@
 """Drawing the real symmetric matrices of the ensembles, and combining them freely."""
 
-import functools
 import math
 
 import jax
@@ -8,17 +7,15 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, PRNGKeyArray
 
-from sdrm._numerics import keys
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import is_traced
-from sdrm._numerics.arithmetic import matmul
-from sdrm._numerics.routes import routed
+from sdrm._backend import keys
+from sdrm._backend import namespace as xp
+from sdrm._backend.arithmetic import safe_sqrt
+from sdrm._backend.dispatch import compiled
+from sdrm._backend.operations import matmul
+from sdrm._backend.rules import is_traced
 from sdrm._numerics.samplers import gaussian, haar_columns
 
 MOST_ENTRIES = 2**27
-
-# These run on NumPy only if the whole sample does.
-_compiled = functools.partial(routed, work=lambda *_, **__: math.inf)
 
 
 def scaled_size(size: int, ratio: Array | float, power: int = 1) -> int:
@@ -39,19 +36,19 @@ def require_room(*shape: int) -> None:
         )
 
 
-@_compiled(static=["size", "dtype"])
+@compiled(static=["size", "dtype"])
 def wigner(key: PRNGKeyArray, size: int, dtype: DTypeLike) -> Array:
     z = gaussian(key, (size, size), dtype)
     return (z + z.T) * (2 * size) ** -0.5
 
 
-@_compiled(static=["size", "samples", "dtype"])
+@compiled(static=["size", "samples", "dtype"])
 def white_wishart(key: PRNGKeyArray, size: int, samples: int, dtype: DTypeLike) -> Array:
     """ZᵀZ / samples, from Bartlett's triangular factor of Z: any sample count costs the same."""
     rows = min(size, samples)
     normal_key, diagonal_key = keys.split(key)
     # A draw does not depend on those after it, so one length's program serves many sizes.
-    count = max(2**8, 4 ** math.ceil(math.log(rows, 4))) if xp.uses_numpy() else rows
+    count = max(2**8, 4 ** math.ceil(math.log(rows, 4)))
     degrees = np.maximum(float(samples) - np.arange(count, dtype=dtype), 1)
     diagonal = xp.sqrt(xp.asarray(jax.random.chisquare(diagonal_key, degrees, dtype=dtype))[:rows])
     above = xp.triu(gaussian(normal_key, (rows, size), dtype), 1)
@@ -59,7 +56,7 @@ def white_wishart(key: PRNGKeyArray, size: int, samples: int, dtype: DTypeLike) 
     return matmul(factor.T, factor) / float(samples)
 
 
-@_compiled(static=["size"])
+@compiled(static=["size"])
 def weighted_wishart(key: PRNGKeyArray, size: int, weights: Array) -> Array:
     """Zᵀ diag(weights) Z / samples, drawing Z a block of rows at a time."""
     rows = min(len(weights), max(size, 256))
@@ -76,21 +73,21 @@ def weighted_wishart(key: PRNGKeyArray, size: int, weights: Array) -> Array:
 
 def coloured(matrix: Array, eigenvalues: Array) -> Array:
     """Σ^½ M Σ^½ for a diagonal Σ."""
-    root = xp.sqrt(eigenvalues)
+    root = safe_sqrt(eigenvalues)
     return root[:, None] * matrix * root
 
 
-@_compiled(static=["size"])
+@compiled(static=["size"])
 def compressed(key: PRNGKeyArray, matrix: Array, size: int) -> Array:
     """ΠᵀMΠ for `size` random orthonormal columns. At full size, that frees M from all else."""
     columns = haar_columns(key, len(matrix), size, matrix.dtype)
     return matmul(columns.T, matmul(matrix, columns))
 
 
-@_compiled()
+@compiled()
 def symmetric_product(left: Array, right: Array, left_positive: ArrayLike) -> Array:
     """A^½ B A^½, where A is the one of the two that is positive."""
     positive, other = xp.where(left_positive, left, right), xp.where(left_positive, right, left)
     values, vectors = xp.linalg.eigh(positive)
-    root = matmul(vectors * xp.sqrt(xp.maximum(values, 0)), vectors.T)
+    root = matmul(vectors * safe_sqrt(values), vectors.T)
     return matmul(root, matmul(other, root))

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from typing import NamedTuple, dataclass_transform
 
 import jax
-import numpy as np
 from jaxtyping import Array, Float
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import matmul
-from sdrm.free._dual import Dual
+from sdrm._backend import namespace as xp
+from sdrm._backend.arithmetic import safe_sqrt
+from sdrm._backend.derivatives import Dual, custom_jvp
+from sdrm._backend.operations import matmul, segment_sums
 from sdrm.free._resolvent import resolvent_sums
 from sdrm.free._series import cumulants_from_moments, shifted
 
@@ -84,7 +84,7 @@ def significant(masses: Array) -> Array:
     return xp.where(masses <= 8 * xp.precision(masses).eps, 0, masses)
 
 
-@xp.custom_jvp
+@custom_jvp
 def inverse(value: Array) -> Array:
     """1 / value. The derivative neither squares it nor divides again, which is slow to compile."""
     return 1 / value
@@ -96,7 +96,7 @@ def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
     return result, -result * (result * tangents[0])
 
 
-@xp.custom_jvp
+@custom_jvp
 def angle(value: Array) -> Array:
     """The principal argument. JAX's own derivative squares the value, which may overflow."""
     return xp.angle(value)
@@ -158,16 +158,14 @@ class DiscreteNode(AbstractNode):
 
     def outline(self) -> Outline:
         mean = matmul(self.weights, self.values)
-        deviation = xp.sqrt(matmul(self.weights, (self.values - mean) ** 2))
+        deviation = safe_sqrt(matmul(self.weights, (self.values - mean) ** 2))
         return Outline(self.values.min(), self.values.max(), mean, deviation)
 
     def atoms(self) -> Atoms:
         order = xp.argsort(self.values)
         values = self.values[order]
         first = xp.searchsorted(values, values)
-        if xp.uses_numpy():
-            return Atoms(values, xp.bincount(first, self.weights[order], len(values)))
-        return Atoms(values, jax.ops.segment_sum(self.weights[order], first, len(values)))
+        return Atoms(values, segment_sums([self.weights[order]], first, len(values))[:, 0])
 
     def cumulants(self, order: int) -> Array:
         mean = matmul(self.weights, self.values)
@@ -200,21 +198,6 @@ class SemicircleNode(AbstractNode):
 
     def cumulants(self, order: int) -> Array:
         return xp.where(xp.arange(order) == 1, self.variance, 0)
-
-
-def as_complex(real: Array, imag: Array) -> Array:
-    """real + i imag, without the NaN that multiplying an infinity would give."""
-    if not xp.uses_numpy():
-        return jax.lax.complex(real, imag)
-    return np.stack([real, imag], -1).view(complex)[..., 0]  # pyright: ignore[reportReturnType]
-
-
-def inverted(matrices: Array) -> Array:
-    """Their inverses. A singular one gives no finite number, where NumPy itself would raise."""
-    if xp.uses_numpy():
-        singular = np.linalg.slogdet(matrices).sign == 0
-        matrices = xp.where(singular[..., None, None], np.nan, matrices)
-    return xp.linalg.inv(matrices)
 
 
 def same_side(a: Array, b: Array) -> Array:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import jax
 from jaxtyping import Array
 
-from sdrm._numerics import namespace as xp
+from sdrm._backend import namespace as xp
 from sdrm.free._nodes import (
     AbstractNode,
     Atoms,

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
+from sdrm._backend.arguments import as_count, as_scalar
+from sdrm._backend.dispatch import eager
+from sdrm._backend.rules import POSITIVE, Numbers
 from sdrm._model.spectrum import MOST_LISTED, Spectrum
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import POSITIVE, Numbers, as_count, as_scalar
 from sdrm._numerics.optimize import Linearized, Points, least_squares
 from sdrm.free._continuation import solve_near
 from sdrm.free._nodes import DiscreteNode
@@ -141,7 +142,7 @@ def _fit(
         (params,), values = points, np.exp(log_eigenvalues(points[0]))
         law = CovarianceNode(DiscreteNode(values, shares), np.float64(ratio))  # pyright: ignore[reportArgumentType]
         inner = solve_near(law, probes, inner)
-        point = law.point(iter([inner]))  # pyright: ignore[reportArgumentType]
+        point = law.point(iter([inner]))
         # From z = ω (1 + q t) and t = Σ w s / (ω - s), the slope of t in each log s at fixed z.
         direct = (shares * values)[:, None] * inner / (inner - values[:, None]) ** 2
         by_logs = weights * direct / (1 - ratio * direct.sum(axis=0) / (1 + ratio * point.t))
@@ -154,16 +155,8 @@ def _fit(
 
     lower, upper = np.transpose([(-np.inf, np.inf)] + [tuple(np.log(_SLOPE_RANGE))] * len(gaps))
     equal = np.ones((1, 2 * len(probes) + len(bends)))
-    with xp.numpy_route():
-        fit = least_squares(
-            linearize,
-            start[None],
-            equal,
-            lower=lower,
-            upper=upper,
-            tolerance=1e-5,
-            max_steps=_MOST_STEPS,
-        ).best()
+    box = {"lower": lower, "upper": upper, "tolerance": 1e-5, "max_steps": _MOST_STEPS}
+    fit = eager(least_squares)(linearize, start[None], equal, **box).best()
     if not np.isfinite(fit.loss):
         raise ValueError("no population spectrum could be fitted to these eigenvalues")
     return log_eigenvalues(fit.params)

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,9 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import matmul
-from sdrm.free._dual import Dual
+from sdrm._backend import namespace as xp
+from sdrm._backend.derivatives import Dual, custom_jvp
+from sdrm._backend.operations import matmul
 
 Sums = tuple[tuple[Array, Array], ...]
 
@@ -19,15 +20,13 @@ Sums = tuple[tuple[Array, Array], ...]
 def resolvent_sums(z: Array, values: Array, weights: Array) -> tuple[Array, Array]:
     """Σ w / (z - s) and Σ w s / (z - s) over `values` s, elementwise in a complex z."""
     if xp.uses_numpy():
-        return _numpy_sums(z, values, weights)  # pyright: ignore[reportReturnType, reportArgumentType]
+        return _numpy_sums(z, values, weights)
     per_unit = jax.lax.stop_gradient(1 / (abs(z.real) + abs(z.imag) + jnp.min(abs(values))))
     ((g, t),) = _power_sums(1, z, values, weights, per_unit)
     return g * per_unit, t
 
 
-def _numpy_sums(
-    z: np.ndarray | Dual, values: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray] | tuple[Dual, Dual]:
+def _numpy_sums(z: Any, values: Any, weights: Any) -> tuple[Any, Any]:
     at = z.value if isinstance(z, Dual) else z
     # In units of z, so that squares stay in range.
     unit = (abs(at) + abs(values).min())[..., None]
@@ -40,7 +39,7 @@ def _numpy_sums(
     return Dual(g, dg * moves), Dual(t, dt * moves)
 
 
-@functools.partial(xp.custom_jvp, static=1)
+@functools.partial(custom_jvp, static=1)
 def _power_sums(order: int, z: Array, values: Array, weights: Array, per_unit: Array) -> Sums:
     """Σ w / (z - s)^k and Σ w s / (z - s)^k for k = 1 to `order`, with z and s times `per_unit`.
 

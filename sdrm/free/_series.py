@@ -6,8 +6,8 @@ A law's cumulants κ₁, κ₂, ... are the coefficients of R(g) from order zero
 import numpy as np
 from jaxtyping import Array
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import matmul
+from sdrm._backend import namespace as xp
+from sdrm._backend.operations import matmul
 
 
 def moments_from_cumulants(cumulants: Array) -> Array:

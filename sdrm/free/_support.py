@@ -13,7 +13,6 @@ import jax
 import numpy as np
 from jaxtyping import Float, PyTree
 
-from sdrm._numerics import namespace as xp
 from sdrm.free._distribution import profile, sorted_atoms
 from sdrm.free._nodes import AbstractNode, Atoms
 
@@ -55,11 +54,12 @@ class Support(NamedTuple):
         return "\n  ".join([f"Support of mass {self.mass:.9g}", *parts])
 
 
-def find_support(ask: Callable[..., PyTree]) -> Support:
+@np.errstate(all="ignore")
+def find_support(ask: Callable[..., PyTree], fixed_batches: bool) -> Support:
     """The support of a float64 law, for which ask(function, *points) is function(node, *points)."""
     (lower, upper), (locations, masses) = jax.tree.map(np.asarray, ask(_landmarks))
     atoms = Atoms(locations[masses > 0], masses[masses > 0])
-    survey = _Survey(ask, atoms, max(-lower, upper), signed=lower < 0)
+    survey = _Survey(ask, atoms, max(-lower, upper), lower < 0, fixed_batches)
     survey.visit(np.append(np.linspace(lower, upper, _BATCH - 1), np.clip(0, lower, upper)))
     for _ in range(_MOST_ROUNDS):
         edges = survey.bulks()
@@ -70,7 +70,7 @@ def find_support(ask: Callable[..., PyTree]) -> Support:
         raise ValueError("the support of this law could not be resolved")
     support = Support(edges, integrals, atoms)
     if not abs(support.mass - 1) <= _MASS_TOLERANCE:
-        warnings.warn(f"the law's density and atoms have mass {support.mass:.9g}", stacklevel=3)
+        warnings.warn(f"the law's density and atoms have mass {support.mass:.9g}", stacklevel=4)
     return support
 
 
@@ -78,16 +78,23 @@ class _Survey:
     """The points visited so far, in order, with the density and the bulks' mass below each."""
 
     def __init__(
-        self, ask: Callable[..., PyTree], atoms: Atoms, radius: float, signed: bool
+        self,
+        ask: Callable[..., PyTree],
+        atoms: Atoms,
+        radius: float,
+        signed: bool,
+        fixed_batches: bool,
     ) -> None:
-        self.ask, self.atoms = ask, atoms
+        self.ask, self.atoms, self.fixed_batches = ask, atoms, fixed_batches
         # A positive law is resolved relative to x, all the way down to a hard edge at zero.
         self.least_size = radius * (1e-3 if signed else 1e-200)
         self.x = self.density = self.below = np.empty(0)
 
     def evaluate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # Batches of one size compile once.
-        batches = [x.ravel()] if xp.uses_numpy() else np.resize(x, (-(-x.size // _BATCH), _BATCH))
+        batches = np.resize(
+            x, (-(-x.size // _BATCH), _BATCH) if self.fixed_batches else (1, x.size)
+        )
         values = np.concatenate([self.ask(profile, batch) for batch in batches], 1)[:, : x.size]
         density, cdf = values.reshape(2, *x.shape)
         if np.isnan(cdf).any():

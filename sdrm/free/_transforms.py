@@ -2,19 +2,12 @@
 
 from collections.abc import Callable
 
-import jax
 from jaxtyping import Array
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import NON_NEGATIVE, screen
-from sdrm.free._continuation import (
-    FAR,
-    Ray,
-    descend,
-    differentiable,
-    in_blocks,
-    solve,
-)
+from sdrm._backend import namespace as xp
+from sdrm._backend.derivatives import analytic_jvp
+from sdrm._backend.rules import NON_NEGATIVE, screen
+from sdrm.free._continuation import FAR, Ray, descend, differentiable, in_blocks, solve
 from sdrm.free._nodes import AbstractNode, Outline, Point, inverse, mass_at
 
 # Near zero R is a polynomial of this many terms: at zero itself the solution is at infinity.
@@ -42,11 +35,7 @@ def df1(node: AbstractNode, ridge: Array) -> Array:
 
 def df2(node: AbstractNode, ridge: Array) -> Array:
     ridge, fault = screen(ridge, NON_NEGATIVE)
-    if xp.uses_numpy():  # A complex step, large enough for the descent to resolve.
-        stepped = t_transform(node, ridge * (_STEP * 1j - 1))
-        t, change = stepped.real, stepped.imag / -_STEP
-    else:
-        t, change = jax.jvp(lambda z: t_transform(node, z), (-ridge,), (-ridge,))
+    t, change = analytic_jvp(lambda z: t_transform(node, z), -ridge, _STEP)
     return _ridgeless_limit(node, ridge, -(t + change)) + fault
 
 

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from jaxtyping import Array
 
+from sdrm._backend import namespace as xp
 from sdrm._model.layers import AbstractLayer, Growth
 from sdrm._model.prediction import Prediction
 from sdrm._model.spectrum import PowerLawSpectrum
-from sdrm._model.task import PowerLawTarget, Task
-from sdrm._numerics import namespace as xp
+from sdrm._model.target import PowerLawTarget
+from sdrm._model.task import Task
 
 
 class Term(enum.IntEnum):

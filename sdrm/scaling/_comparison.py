@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import ArrayLike, Bool, PRNGKeyArray
 
-from sdrm._numerics.arguments import require
+from sdrm._backend.rules import require
 from sdrm._numerics.bootstrap import PROBABILITY
 from sdrm.scaling._fitting import HUBER, fit_law
 from sdrm.scaling._law_fit import LawFit

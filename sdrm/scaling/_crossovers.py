@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from sdrm._numerics import namespace as xp
+from sdrm._backend.dispatch import eager
 from sdrm.scaling._survey import LIMITS, RESOLUTIONS, Subject, Survey, survey
 
 _DECADES = 12
@@ -42,8 +42,7 @@ def crossovers_around(
     """The changes in samples, width and ridge from the point. The ridge falls as samples^-decay."""
     samples, width, ridge = point
     # A zero ridge has no multiples, so its scan is centred on the ridge that would matter.
-    with xp.numpy_route():
-        least = float(jax.device_get(subject.model.task.spectrum)._range()[0])
+    least = float(eager(jax.device_get(subject.model.task.spectrum)._range)()[0])
     centre = ridge or float(survey_point(subject, 0.0).kappa) or least
 
     def along(name: str, start: float, ridge: float, *direction: float) -> list[Crossover]:

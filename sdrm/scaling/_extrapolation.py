@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import ArrayLike
 from scipy.special import ndtri
 
-from sdrm._numerics.arguments import require
+from sdrm._backend.rules import require
 from sdrm._numerics.bootstrap import PROBABILITY
 from sdrm.scaling._law_fit import LossPrediction
 from sdrm.scaling._laws import BrokenPowerLaw, PowerLaw

@@ -4,15 +4,13 @@ from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import ArrayLike, Float
 
+from sdrm._backend.rules import AT_LEAST_ONE, NON_NEGATIVE
 from sdrm._model.layers import AbstractLayer, GaussianLayer
-from sdrm._model.result import AbstractResult
-from sdrm._model.spectrum import AT_LEAST_ONE
 from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import NON_NEGATIVE
-from sdrm._numerics.search import locate_minimum
+from sdrm._numerics.search import least_place
+from sdrm._results import AbstractResult
 from sdrm._theory.inverse import optimal_ridge
 from sdrm._theory.predict import predict
 from sdrm.scaling._runs import as_float64, as_number
@@ -89,11 +87,11 @@ def frontier(
             f"sample and one feature, got {budgets.min():g}"
         )
 
-    def outcome(log_width: Array) -> np.ndarray:
+    def outcome(log_width: ArrayLike) -> np.ndarray:
         width = np.minimum(np.exp(log_width), widest)
         allowed = np.broadcast_to(limits, width.shape)
         samples = _most(lambda samples: price(samples, width), allowed, LARGEST_SIZE)
-        with xp.numpy_route(False), jax.enable_x64(True):
+        with jax.enable_x64(True):
             model = layers(width)
             ridges = optimal_ridge(task, samples, model) if ridge is None else ridge
             # A failed search for the ridge must lose, not raise.
@@ -103,11 +101,8 @@ def frontier(
     top = np.log(_most(lambda width: price(np.ones_like(width), width), limits, widest))
     # At a fixed ridge each side of the peak has a minimum, and the first scan must see both.
     points, rounds = (9, 11) if ridge is None else (129, 3)
-    with xp.numpy_route():
-        best = locate_minimum(
-            lambda x: xp.asarray(outcome(x)[3]), 0 * top, top, points=points, rounds=rounds
-        )
-        values = outcome(best.x)
+    best = least_place(lambda x: outcome(x)[3], 0 * top, top, points=points, rounds=rounds)
+    values = outcome(best.x)
     with np.errstate(divide="ignore", invalid="ignore"):
         exponents = np.log(values[:, 2] / values[:, 0]) / (2 * _STEP)
     columns = [*values[:, 1], values[3, 1] + float(task.noise), *exponents]
@@ -132,9 +127,8 @@ def checked_plan(
 def _most(cost: Callable[[np.ndarray], np.ndarray], budgets: np.ndarray, cap: float) -> np.ndarray:
     """The largest size from 1 to `cap` that each budget pays for."""
 
-    def unspent(log_size: Array) -> Array:
-        return xp.where(cost(np.exp(log_size)) <= budgets, -log_size, np.inf)
+    def unspent(log_size: np.ndarray) -> np.ndarray:
+        return np.where(cost(np.exp(log_size)) <= budgets, -log_size, np.inf)
 
     zero = np.zeros(budgets.shape)
-    with xp.numpy_route():
-        return np.exp(locate_minimum(unspent, zero, zero + np.log(cap), rounds=15).x)
+    return np.exp(least_place(unspent, zero, zero + np.log(cap), rounds=15).x)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sdrm._numerics.arguments import FINITE, POSITIVE, Rule
+from sdrm._backend.rules import FINITE, POSITIVE, Rule
 from sdrm._numerics.optimize import Points
 from sdrm.scaling._laws import AbstractLaw, Coordinate
 from sdrm.scaling._runs import as_number

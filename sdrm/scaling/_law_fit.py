@@ -1,15 +1,14 @@
 """A fitted law: its values, its record, and the predictions and allocations that follow."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from sdrm._model.result import AbstractResult
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import broadcast_shape
+from sdrm._backend.arguments import broadcast_shape
 from sdrm._numerics.bootstrap import AbstractFit, percentile_bounds
-from sdrm._numerics.search import locate_minimum
+from sdrm._numerics.search import least_place
+from sdrm._results import AbstractResult
 from sdrm.scaling._laws import AbstractLaw
 from sdrm.scaling._runs import Runs, as_float64, as_number
 
@@ -190,7 +189,9 @@ class LawFit(AbstractFit):
 
         origin = self._runs.origin
         even = (totals + origin[0] - origin[1]) / 2
-        params = _least(lambda trials: loss(trials.T).T, even - _REACH, even + _REACH, 7)
+        params = least_place(
+            lambda trials: loss(trials.T).T, even - _REACH, even + _REACH, rounds=7, blocks=4
+        ).x
         if fits == slice(None) and abs(params[0] - even[0]) > _REACH - 1:
             raise ValueError("compute cannot be allocated: the fitted loss ignores one input")
         return np.stack([params, totals - params, loss(params[:, None])[:, 0]], axis=1)
@@ -202,7 +203,9 @@ class LawFit(AbstractFit):
             # The slight tilt spends the whole budget where that does no harm.
             return self._best_splits(totals, unique, slice(1))[:, 2] - 1e-6 * totals
 
-        return float(_least(least, np.array(total - _REACH), np.array(total), 4))
+        return float(
+            least_place(least, np.array(total - _REACH), np.array(total), rounds=4, blocks=4).x
+        )
 
     def to_dict(self, level: float = 0.9) -> dict[str, object]:
         """The fit and all that is needed to repeat it, as plain Python values."""
@@ -226,15 +229,8 @@ class LawFit(AbstractFit):
         return f"loss = {self.formula}, fitted to {self.residuals.size} runs"
 
 
-def _least(
-    objective: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray, rounds: int
-) -> np.ndarray:
-    with xp.numpy_route():
-        return np.asarray(locate_minimum(objective, low, high, rounds=rounds, blocks=4).x)  # pyright: ignore[reportArgumentType]
-
-
 def _log_columns(given: Mapping[str, ArrayLike]) -> tuple[tuple[int, ...], np.ndarray]:
     """The shape that the arguments broadcast to, and their logs, one flattened in each row."""
     columns = {name: as_float64(name, values) for name, values in given.items()}
-    shape = broadcast_shape(**columns)  # pyright: ignore[reportArgumentType]
+    shape = broadcast_shape(**columns)
     return shape, np.log([np.broadcast_to(column, shape).ravel() for column in columns.values()])

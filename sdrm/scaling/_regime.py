@@ -8,23 +8,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from sdrm._backend.arguments import as_float, as_scalar, cast
+from sdrm._backend.rules import FINITE, NON_NEGATIVE, POSITIVE, Rule, is_traced, require
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import checked_model, grid_shape
 from sdrm._model.optimizers import AbstractOptimizer, checked_optimizer
-from sdrm._model.result import AbstractResult
 from sdrm._model.spectrum import Spectrum
 from sdrm._model.task import Task
-from sdrm._numerics.arguments import (
-    FINITE,
-    NON_NEGATIVE,
-    POSITIVE,
-    Rule,
-    as_float,
-    as_scalar,
-    cast,
-    is_traced,
-    require,
-)
+from sdrm._results import AbstractResult
 from sdrm._theory.equivalence import warn_of_low_dimension
 from sdrm.scaling._crossovers import Crossover, crossovers_along, crossovers_around, survey_point
 from sdrm.scaling._sentences import sentences

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
-from sdrm._numerics.arguments import NON_NEGATIVE, POSITIVE, Rule, as_count, as_float, as_scalar
+from sdrm._backend.arguments import as_count, as_float, as_scalar
+from sdrm._backend.rules import NON_NEGATIVE, POSITIVE, Rule
 
 MAX_ROWS = 100_000
 

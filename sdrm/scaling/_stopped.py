@@ -9,9 +9,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from sdrm._backend.arguments import replaced
 from sdrm._model.optimizers import Schedule
-from sdrm._numerics.arguments import replaced
-from sdrm._theory.training.curves import ask, training_errors
+from sdrm._theory.training.curves import prepare_training, training_errors
 from sdrm._theory.training.equations import PARTS
 from sdrm.scaling._survey import LIMITS, RESOLUTIONS, Subject, Survey, survey
 
@@ -78,6 +78,10 @@ def slopes_of(run: Run, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _errors(run: Run, parts: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
-    arrays, fields = (run.ridge, run.schedule), ("excess_error", *parts)
-    settings = (run.ridge, *run.schedule[1:])
-    return jax.device_get(ask(training_errors, run.subject.model, arrays, (fields,), settings))
+    problem, backend = prepare_training(
+        run.subject.model, (run.ridge, *run.schedule[1:]), run.schedule
+    )
+    fields = ("excess_error", *parts)
+    return jax.device_get(
+        backend.run(training_errors, problem, run.ridge, run.schedule, fields=fields)
+    )

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sdrm._backend.dispatch import eager
+from sdrm._backend.rules import AnyArray
 from sdrm._model.stages import GaussianStage
-from sdrm._numerics import namespace as xp
 from sdrm._numerics.optimize import Linearized, Points, Rows, differences
-from sdrm._theory.equations import Step, through_layers
+from sdrm._theory.equations import Step, plain_test_error, through_layers
 from sdrm.scaling._laws import AbstractLaw, Coordinate, Sizes, Theta, amplitude, floor
 
 _MOST_STEPS = 50
@@ -71,37 +72,42 @@ class _Learning(NamedTuple):
 
     log_room: Rows  # of (min(N, P) - n) / n
     log_n: Rows
-    one_minus_rho: Rows
-    one_minus_gamma1: Rows
+    steps: list[Step]
 
 
+@eager
 def _log_error(theta: Theta, learning: _Learning) -> Rows:
     noise, a, capacity, source, *_ = theta
     # The target's sums, as integrals over the power law.
     bias = np.exp(a - 2 * capacity * source * learning.log_n)
     spread = bias * (2 * source / (1 - 2 * source))
-    return np.log((noise + bias + learning.one_minus_rho * spread) / learning.one_minus_gamma1)
+    u = np.exp(learning.log_n) / capacity
+    return np.log(plain_test_error(learning.steps, u, noise + bias, spread))
 
 
-def _learning(theta: Theta, x: Sizes, log_room: Rows | float) -> _Learning:
+@eager
+def _learning(theta: Theta, x: Sizes, log_room: AnyArray) -> _Learning:
     """Solves the chain from a guess. Its sums are closed: κ = n^-α, and u = n / α."""
     _, _, capacity, _, ratio, ridge = theta
-    log_samples = x[1] + ratio
-    log_cap = np.minimum(x[0], log_samples)
-    excess, goal = -np.expm1(-abs(x[0] - log_samples)), ridge - x[1] + capacity * log_cap
-    step = np.inf
-    # κ f f = λ for the two stages' unused fractions f. In log room its slope is at least 1.
-    for _ in range(_MOST_STEPS):
+    one: AnyArray = 1.0
+    log_sizes = x[0], x[1] + ratio
+    log_cap, stages = np.minimum(*log_sizes), [GaussianStage(np.exp(n), one) for n in log_sizes]
+    excesses, move = [-np.expm1(log_cap - n) for n in log_sizes], np.inf
+    count = 0
+    while True:
         room = np.exp(log_room)
-        miss = (capacity - 2) * np.log1p(room) + log_room + np.log(room + excess) - goal
-        step = miss / (1 + (capacity - 2) * room / (1 + room) + room / (room + excess))
-        log_room = log_room - step
-        if not np.any(abs(step) > 1e-5):
+        log_n = log_cap - np.log1p(room)
+        kappa, steps = np.exp(-capacity * log_n), []
+        for stage, excess in zip(stages, excesses, strict=True):
+            f = (room + excess) / (1 + room)
+            steps.append(Step(stage, kappa, f, f, f, None))
+            kappa = steps[-1].next_kappa
+        unsolved = abs(move) > 1e-5
+        if count == _MOST_STEPS or not np.any(unsolved):
             break
-    room = np.where(abs(step) > 1e-5, np.nan, np.exp(log_room))
-    log_n, wider = log_cap - np.log1p(room), x[0] > log_samples
-    f_layer, f_samples = ((room + excess * larger) / (1 + room) for larger in (wider, ~wider))
-    with xp.numpy_route():
-        layer = Step(GaussianStage(np.exp(x[0]), 1.0), None, f_layer, f_layer, f_layer, None)  # pyright: ignore[reportArgumentType]
-        u1, one_minus_rho, _ = through_layers([layer], np.exp(log_n) / capacity)
-    return _Learning(log_room, log_n, one_minus_rho, f_samples + u1 * np.exp(-log_samples))  # pyright: ignore[reportArgumentType]
+        # Each stage shrinks u as it does d log κ. In log room, the slope of log λ is at least 1.
+        u = np.exp(log_n) / capacity
+        slope = capacity * room / (1 + room) * u / through_layers(steps, u)[0]
+        move = (np.log(kappa) - (ridge - x[1])) / slope
+        log_room, count = log_room - move, count + 1
+    return _Learning(log_room, np.where(unsolved, np.nan, log_n), steps)

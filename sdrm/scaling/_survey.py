@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import replaced
+from sdrm._backend.arithmetic import divide_or, shares
+from sdrm._backend.derivatives import jvp
+from sdrm._backend.dispatch import dispatched
+from sdrm._backend.rules import AnyArray
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import Model, grid_shape
 from sdrm._model.prediction import Prediction
 from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import replaced
-from sdrm._numerics.arithmetic import divide_or, shares
-from sdrm._numerics.routes import routed
 from sdrm._theory.predict import FIELDS, averaged_terms
 from sdrm._theory.problem import POINT_WORK, Tables, choose_tables, prepare
 from sdrm._theory.solve import solve
@@ -57,29 +59,29 @@ class Subject(NamedTuple):
 
 
 # Of a run of training: its own terms, and where stopping shrinks the fit more than the ridge does.
-Trained = tuple[Array, Array]
+Trained = tuple[AnyArray, AnyArray]
 
 
 def survey(
     subject: Subject,
-    ridge: ArrayLike,
-    shifts: Array | np.ndarray,
+    ridge: AnyArray,
+    shifts: AnyArray,
     sloped: bool = True,
-    trained: tuple[np.ndarray, np.ndarray] | None = None,
+    trained: Trained | None = None,
 ) -> Survey:
     """The model with its samples, all its widths and its ridge multiplied by exp(shifts).
 
     Unless `sloped`, the only exact slope is that in the ridge, which the resolution needs.
     """
-    tables = choose_tables(subject.model, "auto", ridge=ridge, shift=shifts[0])  # pyright: ignore[reportArgumentType]
-    return _survey(subject, ridge, shifts, np.eye(3)[0 if sloped else 2 :], tables, trained)  # pyright: ignore[reportArgumentType]
+    tables = choose_tables(subject.model, "auto", ridge=ridge, shift=shifts[0])
+    return _survey(subject, ridge, shifts, np.eye(3)[0 if sloped else 2 :], tables, trained)
 
 
 def _work(subject: Subject, ridge: Array, shifts: Array, *_: object) -> float:
     return POINT_WORK * math.prod(grid_shape(subject.model, ridge=ridge, shift=shifts[0]))
 
 
-@routed(static=["tables"], work=_work)
+@dispatched(static=["tables"], work=_work)
 def _survey(
     subject: Subject,
     ridge: Array,
@@ -95,17 +97,17 @@ def _survey(
 
     def solved(shifts: Array) -> dict[str, Array]:
         sampling = replaced(model.layers[-1], width=model.layers[-1].width * xp.exp(shifts[0]))
-        problem = prepare(Model(model.task, (*layers_at(shifts[1]), sampling)), tables)
-        fields = solve(problem, ridge * xp.exp(shifts[2]), FIELDS)
+        problem = prepare(Model(model.task, (*layers_at(shifts[1]), sampling)), tables, 0)[0]
+        fields = solve(*problem, ridge * xp.exp(shifts[2]), FIELDS)
         terms = averaged_terms(Prediction(**fields), members, bags)
         return fields | terms | {"excess_error": sum(terms.values(), xp.zeros(()))}
 
     def slopes(direction: Array) -> tuple[Array, Array]:
         along = xp.broadcast_to(direction.reshape(3, *(1,) * (shifts.ndim - 1)), shifts.shape)
-        changes = xp.jvp(solved, shifts, along)[1]
+        changes = jvp(solved, shifts, along)[1]
         return changes["excess_error"], changes["kappa"]
 
-    exact, (d_error, d_kappa) = Prediction(**solved(shifts)), xp.map(slopes, directions)  # pyright: ignore[reportArgumentType]
+    exact, (d_error, d_kappa) = Prediction(**solved(shifts)), xp.map(slopes, directions)
     layers = layers_at(shifts[1])
     narrowest = functools.reduce(xp.minimum, [layer.width for layer in layers], xp.inf)
     narrow = narrowest < model.layers[-1].width * xp.exp(shifts[0])

@@ -2,15 +2,13 @@
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import ArrayLike
 
+from sdrm._backend.rules import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE
 from sdrm._model.optimizers import SGD
-from sdrm._model.result import AbstractResult
-from sdrm._model.spectrum import AT_LEAST_ONE
 from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import NON_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE
-from sdrm._numerics.search import locate_minimum
+from sdrm._numerics.search import least_place
+from sdrm._results import AbstractResult
 from sdrm._theory.training.predict import predict_training
 from sdrm.scaling._frontier import LARGEST_SIZE, Budgets, Features, checked_plan
 from sdrm.scaling._runs import as_number
@@ -43,6 +41,7 @@ class TrainingFrontier(AbstractResult):
     error_exponent: Budgets
 
 
+@np.errstate(all="ignore")
 def training_frontier(
     task: Task,
     budget: ArrayLike,
@@ -81,30 +80,29 @@ def training_frontier(
     spent = np.log(budgets.ravel() / batch)
     top = np.minimum(spent, np.log(widest))
 
-    def log_error(log_width: ArrayLike, spent: np.ndarray = spent) -> Array:
-        with xp.numpy_route(False), jax.enable_x64(True):
+    def log_error(log_width: ArrayLike, spent: np.ndarray = spent) -> np.ndarray:
+        with jax.enable_x64(True):
             optimizer = SGD(np.exp(spent - log_width), rate, batch)
             model = layers(np.minimum(np.exp(log_width), widest))
             run = predict_training(task, samples, ridge, model, optimizer=optimizer)
             errors = np.asarray(run.excess_error)
-        return xp.log(errors)
+        return np.log(errors)
 
-    with xp.numpy_route():
-        best = locate_minimum(log_error, 0 * top, top, points=9, rounds=3)
-        if not (best.score < np.inf).all():
-            raise ValueError(f"learning_rate {rate:g} diverges at every width; lower it")
-        # One step of Newton's method finishes the search, and its curvatures give the exponents.
-        moves = _STEP * np.arange(-1, 2)[:, None]
-        around = log_error((best.x + moves)[:, None], spent + moves)
-        by_width, by_budget = ((x[2] - x[0]) / (2 * _STEP) for x in (around, around.swapaxes(0, 1)))
-        curvature = np.diff(around[:, 1], 2, axis=0)[0] / _STEP**2
-        inside = (best.x > 0) & (best.x < top) & (curvature > 0) & np.isfinite(curvature)
-        move = np.where(inside, -by_width[1] / curvature, 0)
-        log_width = np.clip(best.x + move, best.left, best.right)
-        crossed = (by_width[2] - by_width[0]) / (2 * _STEP)
-        width_exponent = np.where(inside, -crossed / curvature, (best.x == spent) * 1.0)
-        error_exponent = by_budget[1] + np.where(inside, crossed * (log_width - best.x), 0)
-        error = np.exp(log_error(log_width))
+    best = least_place(log_error, 0 * top, top, points=9, rounds=3)
+    if not (best.score < np.inf).all():
+        raise ValueError(f"learning_rate {rate:g} diverges at every width; lower it")
+    # One step of Newton's method finishes the search, and its curvatures give the exponents.
+    moves = _STEP * np.arange(-1, 2)[:, None]
+    around = log_error((best.x + moves)[:, None], spent + moves)
+    by_width, by_budget = ((x[2] - x[0]) / (2 * _STEP) for x in (around, around.swapaxes(0, 1)))
+    curvature = np.diff(around[:, 1], 2, axis=0)[0] / _STEP**2
+    inside = (best.x > 0) & (best.x < top) & (curvature > 0) & np.isfinite(curvature)
+    move = np.where(inside, -by_width[1] / curvature, 0)
+    log_width = np.clip(best.x + move, best.left, best.right)
+    crossed = (by_width[2] - by_width[0]) / (2 * _STEP)
+    width_exponent = np.where(inside, -crossed / curvature, (best.x == spent) * 1.0)
+    error_exponent = by_budget[1] + np.where(inside, crossed * (log_width - best.x), 0)
+    error = np.exp(log_error(log_width))
     columns = (
         *(np.exp(log_width), np.exp(spent - log_width), error, error + float(task.noise)),
         *(width_exponent, 1 - width_exponent, error_exponent),

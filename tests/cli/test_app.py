@@ -10,7 +10,7 @@ import platformdirs
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
-from sdrm._cli import model
+from sdrm._cli.model import problem as model
 from sdrm._cli.options import parse_range
 from sdrm._cli.output import Output
 

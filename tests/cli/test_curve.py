@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import sdrm
-from sdrm._cli.model import problem_of
-from sdrm._cli.model_options import ModelOptions
+from sdrm._cli.model.options import ModelOptions
+from sdrm._cli.model.problem import problem_of
 
 LAW = "--capacity 1.5 --source 0.5"
 

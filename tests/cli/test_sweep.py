@@ -24,6 +24,8 @@ SIMULATION = (
 RUN_EACH = """
 import sys
 from sdrm._cli.app import main
+from sdrm._sweep import theory
+theory._FEW_POINTS = 0  # so that even these small sweeps are split among the devices
 sys.exit(any(main(command.split()) for command in sys.argv[1:]))
 """
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from sdrm._numerics.bootstrap import AbstractFit, as_key, percentile_bounds, resampling_weights
+from sdrm._backend.arguments import as_key
+from sdrm._numerics.bootstrap import AbstractFit, percentile_bounds, resampling_weights
 
 
 class MeanFit(AbstractFit):

@@ -10,19 +10,12 @@ from numpy.testing import assert_allclose
 
 import sdrm
 from sdrm import GaussianLayer, NonlinearLayer, OrthogonalLayer, Spectrum, Task
-from sdrm._numerics import keys
-from sdrm._numerics.functions import comparable
+from sdrm._backend.user_functions import comparable
 from sdrm._simulation import grid
 from sdrm._simulation.padding import can_be_padded
 
 RIDGES = np.array([0, 0.01, 0.3])
 WIDTHS = np.array([[[9]], [[25]]])
-
-
-@pytest.fixture(autouse=True, scope="module")
-def draws_compiled_like_the_rest():
-    """Their last bit depends on XLA's optimizations, which other tests may have switched on."""
-    keys._normal_block.clear_cache()
 
 
 def small():
@@ -156,7 +149,7 @@ def test_an_accelerator_gets_whole_batches(ridge, options, loops, eigendecomposi
 def test_inline_functions_are_equal_exactly_when_they_compute_the_same():
     def structure(slope):
         layer = NonlinearLayer(5, lambda z: jnp.maximum(z, slope * z))
-        return jax.tree.structure(comparable(layer, "activation", np.float64))
+        return jax.tree.structure(comparable(layer, "activation", np.ones(2)))
 
     assert structure(0.1) == structure(0.1) != structure(0.1 + 1e-15)
 

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import sdrm
-from sdrm._numerics import namespace as xp
+from sdrm._backend import namespace as xp
 from sdrm._sweep import theory
 from sdrm._sweep.layout import lay_out
 from sdrm._sweep.reduce import reduced

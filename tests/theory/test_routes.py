@@ -11,8 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import sdrm
 from sdrm import GaussianLayer, NonlinearLayer, OrthogonalLayer, Spectrum, Task
 from sdrm._model.model import checked_model
-from sdrm._numerics import routes
-from sdrm._theory.problem import answer
+from sdrm._theory.problem import prepare
 from sdrm._theory.solve import solve
 
 LAW = Task.power_law(1.5, 0.4, noise=0.01)
@@ -44,15 +43,6 @@ def test_the_compiled_route_agrees_on_every_kind_of_stage():
     samples, ridge = np.array([20, 400, 900, np.inf])[:, None], np.array([0, 1e-9, 1, np.inf])
     compiled = jax.jit(sdrm.predict)(FLAT, samples, ridge, layers)
     assert_same(compiled, sdrm.predict(FLAT, samples, ridge, layers), 1e-12)
-
-
-def test_a_long_loop_is_compiled_once_and_gives_the_same(monkeypatch, caplog):
-    monkeypatch.setattr(routes, "PATIENCE", 2)
-    first, _, compiled = (sdrm.predict(FLAT, np.arange(1, 14), 0.5) for _ in range(3))
-    assert_same(compiled, first, 1e-13)
-    with jax.log_compiles():
-        sdrm.predict(FLAT, np.arange(1, 14), 0.7).raise_if_failed()
-    assert not caplog.records
 
 
 def test_float32_is_near_float64_or_flagged():
@@ -114,12 +104,17 @@ def test_gradients_beside_infinite_sizes(precision):
     assert_allclose(gradient(0.0, 100.0, np.inf)[1:], [-1 / 300 + 30 / 200**2, 0], 1e-5)
 
 
-@pytest.mark.parametrize("run", [answer, jax.jit(answer, static_argnums=(0, 2, 4))])
+def at_complex_ridges(model, ridge, fields=("kappa",)):
+    problem, backend = prepare(model, (False,) * (len(model.layers) + 1), 0, ridge)
+    return backend.run(solve, *problem, ridge, fields=fields)
+
+
+@pytest.mark.parametrize("run", [at_complex_ridges, jax.jit(at_complex_ridges)])
 def test_a_complex_ridge_lands_on_the_physical_branch(run):
     ridge = np.geomspace(1e-6, 1e3, 10)[:, None] * np.exp(1j * np.array([0, 1, 2.7, -3.0]))
     for samples in 40.0, 250.0:
         model = checked_model(Task.from_spectrum([1.0], [1.0], [100.0]), samples, (), None)
-        got = run(solve, model, (False, False), (jnp.asarray(ridge),), (("kappa",),))["kappa"]
+        got = run(model, jnp.asarray(ridge))["kappa"]
         low, high = (1 - (100 / samples) ** 0.5) ** 2, (1 + (100 / samples) ** 0.5) ** 2
         want = (ridge + 100 / samples - 1 + np.sqrt(ridge + low) * np.sqrt(ridge + high)) / 2
         assert_allclose(got, want, 1e-9)
@@ -129,13 +124,7 @@ def test_a_power_law_behind_layers_at_a_complex_ridge():
     k, ridge = np.arange(1.0, 3001), np.geomspace(1e-7, 10, 9) * np.exp(2.6j)
     layers = [GaussianLayer(500, noise=1e-6), GaussianLayer(900)]
     law, listed = (
-        answer(
-            solve,
-            checked_model(task, 700, layers, None),
-            (False,) * 4,
-            (ridge,),
-            (("kappa", "bias"),),
-        )
+        at_complex_ridges(checked_model(task, 700, layers, None), ridge, ("kappa", "bias"))
         for task in (Task.power_law(1.5, 0.4, 3000), Task.from_spectrum(k**-1.5, k**-2.2))
     )
     assert_allclose(law["bias"], listed["bias"], 1e-10)

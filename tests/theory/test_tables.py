@@ -104,8 +104,8 @@ def test_a_vmap_over_points_tabulates_once_and_one_over_tasks_never(in_axes, tab
     [("float64", False), ("float32", False), ("float64", True)],
     indirect=["precision"],
 )
-def test_fixed_steps_are_right_or_mended(precision, deep, monkeypatch):
-    monkeypatch.setattr(solve, "SPRINT_POINTS", 1)
+def test_fixed_steps_are_right_or_finished_by_the_iteration(precision, deep, monkeypatch):
+    monkeypatch.setattr(solve, "FIXED_STEP_POINTS", 1)
     rng, k = np.random.default_rng(0), np.arange(1, 301)
     samples, widths = np.round(10 ** rng.uniform(0, 4, (2, 2000)))
     samples[:200], widths[100:300] = 300, 300

@@ -16,7 +16,7 @@ from sdrm import (
     predict_training,
 )
 from sdrm._model.model import checked_model
-from sdrm._theory.training.curves import ask
+from sdrm._theory.training.curves import prepare_training
 from sdrm._theory.training.edge import spectrum_edge
 
 FLAT = Task.from_spectrum([1.0], [1.0], [100.0], 0.5)
@@ -65,7 +65,8 @@ def test_the_largest_rate_is_where_runs_diverge_behind_layers():
         rows = rng.normal(size=(750, 400)) @ (rng.normal(size=(400, 600)) * columns)
         rows += rng.normal(size=rows.shape) * 0.1**0.5
         tops.append(np.linalg.eigvalsh(rows.T @ rows / 750)[-1])
-    edge = ask(spectrum_edge, checked_model(FLAT, 150, layers, None), (), (), ())
+    problem, backend = prepare_training(checked_model(FLAT, 150, layers, None), ())
+    edge = backend.run(spectrum_edge, problem)
     assert_allclose(largest_learning_rate(FLAT, 150, 0, layers), 2 / edge.top, 1e-12)
     # The Tracy-Widom law has the mean -1.21 and the deviation 1.27, on a scale of size^(-2/3).
     scores = (np.array(tops) - edge.top) / (edge.spread * 5 ** (-2 / 3))

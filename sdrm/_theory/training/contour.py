@@ -9,8 +9,8 @@ Gradient flow has exp(zt) in place of the power.
 
 As v runs along the real line, z(v) sweeps a slit that holds those points, to and fro, on a
 logarithmic scale at both ends. At Im v = π/2 it traces a circle on which the power is still
-bounded. So on the lens at Im v = π/4 the midpoint rule's error falls as exp(-π²/2h) with its step
-h, at all times at once. Only the upper half is kept, and only until the power has died away.
+bounded. So on the contour at Im v = π/4 the midpoint rule's error falls as exp(-π²/2h) with its
+step h, at all times at once. Only the upper half is kept, and only until the power has died away.
 """
 
 import math
@@ -19,8 +19,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Complex
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.rules import is_traced
 from sdrm._model.optimizers import Schedule
-from sdrm._numerics import namespace as xp
 
 # The logarithm of the most that the power may grow on the circle.
 _GROWTH = 2.0
@@ -38,10 +39,12 @@ class Contour(NamedTuple):
     resolved: Array
 
 
-def lens(top: Array, rate: Array | None, shortest: Array, longest: Array, many: bool) -> Contour:
+def contour_around(
+    top: Array, rate: Array | None, shortest: Array, longest: Array, many: bool
+) -> Contour:
     """The contour for eigenvalues up to `top`, a stable rate, and times within the two given.
 
-    NumPy takes the nodes that it needs. A compiled program has more for `many` times than for one.
+    A concrete call takes the nodes that it needs. A program has more for `many` times than for one.
     """
     double = xp.precision(top).bits == 64
     step, faded = (0.2, 28.0) if double else (0.35, 16.0)
@@ -51,7 +54,7 @@ def lens(top: Array, rate: Array | None, shortest: Array, longest: Array, many: 
     else:
         # SGD's second moments decay twice as fast as the weights, and never change sign.
         slit = xp.maximum(top, xp.minimum(1 / rate, 2 * top))
-        beyond = 2 / rate - slit + _GROWTH / longest
+        beyond = xp.maximum(2 / rate - slit, 0) + _GROWTH / longest
         ringing = (rate * top > 1) & (xp.log(rate * top - 1) * shortest / rate > -faded)
     right = xp.maximum(xp.log(2 * slit * longest / _GROWTH), _LEAST_END)
     left = xp.maximum(xp.log(2 * slit / beyond), _LEAST_END)
@@ -60,7 +63,7 @@ def lens(top: Array, rate: Array | None, shortest: Array, longest: Array, many: 
     reach = faded / xp.maximum(shortest * slit, 1e-9)
     cut = xp.log(2**0.5 * (1.25 * reach + 2 * xp.exp(-right))) + right
     length = xp.where((reach < 0.25) & ~ringing, cut, right + left)
-    if xp.uses_numpy():
+    if not is_traced(length):
         count = math.ceil(np.nan_to_num(length).max(initial=step) / step)
     else:
         count = 32 * (1 + double + many)

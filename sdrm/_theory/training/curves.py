@@ -2,23 +2,24 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Complex, Float, PyTree
 
-from sdrm._model.model import Model, grid_shape
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import shape_of
+from sdrm._backend.chunks import map_points
+from sdrm._backend.dispatch import Backend, compiled
+from sdrm._backend.rules import NON_NEGATIVE, screen
+from sdrm._model.model import Model, gridded
 from sdrm._model.optimizers import Schedule
 from sdrm._model.prediction import Status
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import NON_NEGATIVE, screen
-from sdrm._numerics.chunks import map_points
-from sdrm._numerics.routes import routed
-from sdrm._theory.problem import Points, Problem, answer
+from sdrm._model.stages import GaussianStage, OrthogonalStage, StructuredStage
+from sdrm._theory.problem import Points, Problem, prepare
 from sdrm._theory.solve import solve
-from sdrm._theory.training.contour import lens, powers
+from sdrm._theory.training.contour import contour_around, powers
 from sdrm._theory.training.edge import Edge, spectrum_edge
 from sdrm._theory.training.equations import (
     READINGS,
@@ -31,12 +32,12 @@ from sdrm._theory.training.equations import (
     sgd_ridges,
 )
 
-Result = TypeVar("Result")
-
 # Settings taken at once, each with matrices over its pairs of nodes: for one time, and for many.
 _SETTINGS_AT_ONCE = (256, 32)
-# As `solves`: a loop is compiled once it has taken about as long on NumPy as compiling will.
-_PATIENCE = 16
+# A contour costs more than this, but its programs compile slowly; see `SMALL_WORK`.
+_CONTOUR_WORK = 2**10
+# The stages whose training curves have been compared with real runs.
+_CONFIRMED = (GaussianStage, OrthogonalStage, StructuredStage)
 # A draw whose top eigenvalue is this many spreads above the edge is about one in a hundred.
 _UNLUCKY = 2.0
 
@@ -49,20 +50,24 @@ class Solved(NamedTuple):
     transforms: tuple[Array, Array] | None
 
 
-def ask(
-    question: Callable[..., Result],
-    model: Model,
-    arrays: tuple[PyTree, ...],
-    options: tuple[Hashable, ...],
-    settings: PyTree,
-) -> Result:
-    """`answer` with direct sums, where the model and `settings` fix the number of contours."""
+def prepare_training(
+    model: Model, settings: PyTree, others: PyTree = ()
+) -> tuple[Problem, Backend]:
+    """`prepare` with direct sums, where the model and `settings` fix the number of contours."""
+    work = _CONTOUR_WORK * math.prod(shape_of(gridded(model), settings))
     tables = (False,) * (len(model.layers) + 1)
-    shape = np.broadcast_shapes(grid_shape(model), *map(np.shape, jax.tree.leaves(settings)))
-    return answer(question, model, tables, arrays, options, _PATIENCE, contours=math.prod(shape))
+    problem, backend = prepare(model, tables, work, (settings, others), short=True)
+    for layer, stage in zip(model.layers, problem.points.stages, strict=True):
+        if type(stage) not in _CONFIRMED:
+            raise ValueError(
+                f"training through this {type(layer).__name__}, a {type(stage).__name__}, has not "
+                "been confirmed by simulation; use simulate_training, or predict for the fit at "
+                "convergence"
+            )
+    return problem, backend
 
 
-@routed(static=["fields"], work=lambda *_, **__: math.inf)
+@compiled(static=["fields"])
 def training_errors(
     problem: Problem,
     ridge: Array,
@@ -73,7 +78,7 @@ def training_errors(
     """The named errors, the test error and the status. `fields` includes the excess error."""
     edge = spectrum_edge(xp.stop_gradient(problem)) if edge is None else edge
     given = (problem.points, ridge, schedule._replace(length=None), edge)
-    settings = np.broadcast_shapes(*map(np.shape, jax.tree.leaves(given)))
+    settings = shape_of(given)
     shape = np.broadcast_shapes(settings, schedule.length.shape)
     if not math.prod(shape):
         nothing = xp.zeros(shape, ridge.dtype)
@@ -88,7 +93,7 @@ def training_errors(
     lengths = xp.broadcast_to(schedule.length, shape).transpose(order).reshape(rows, -1)
     most = lengths.shape[1] * _SETTINGS_AT_ONCE[lengths.shape[1] > 1]
     each = functools.partial(_rows, problem, fields)
-    found = map_points(xp.checkpoint(each) if lengths.size > most else each, (given, lengths), most)
+    found = map_points(each, (given, lengths), most)
     return {
         name: x.reshape([shape[axis] for axis in order]).transpose(np.argsort(order).tolist())
         for name, x in found.items()
@@ -120,7 +125,7 @@ def _rows(
     time, top, rate = xp.stop_gradient((schedule.time, edge.top + ridge, schedule.rate))
     longest = xp.max(xp.where(endless, 0, time), 1, keepdims=True)
     shortest = xp.minimum(xp.min(time, 1, keepdims=True), longest)
-    z, dz, resolved = lens(top, rate, shortest, longest, lengths.shape[1] > 1)
+    z, dz, resolved = contour_around(top, rate, shortest, longest, lengths.shape[1] > 1)
     # Only an endless run needs the fit at z = 0, which may be infinite.
     solved, status, feedback = _solved(
         problem, ridge, schedule, z, xp.any(endless, 1, keepdims=True)
@@ -154,7 +159,7 @@ def _rows(
 
 def fits_at(problem: Problem, ridges: Array) -> tuple[Fits, Array]:
     """The fits at complex ridges along a last axis, and the worst status among them."""
-    found = solve(problem, xp.moveaxis(ridges, -1, 0), READINGS, read_fit)
+    found = solve(*problem, xp.moveaxis(ridges, -1, 0), READINGS, read_fit)
     status = found.pop("status")
     # A failed node must not spoil the gradients that other settings share.
     fits = {name: xp.moveaxis(xp.where(status == 0, x, 1), 0, -1) for name, x in found.items()}

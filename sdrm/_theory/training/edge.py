@@ -8,22 +8,20 @@ import math
 from typing import NamedTuple
 
 import jax
-import numpy as np
 from jaxtyping import Array
 
-from sdrm._model.stages import AbstractStage, GaussianStage, OrthogonalStage, StructuredStage
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import divide
-from sdrm._numerics.chunks import map_points
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import shape_of
+from sdrm._backend.chunks import map_points
+from sdrm._backend.derivatives import Unknowns
+from sdrm._model.stages import AbstractStage, StructuredStage
 from sdrm._numerics.modes import ListedModes, PowerLawModes
-from sdrm._numerics.newton import Sides, Unknowns, implicit_root, newton
+from sdrm._numerics.newton import Sides, implicit_root, newton
 from sdrm._numerics.search import locate_minimum
 from sdrm._numerics.sums import DIRECT_BUDGET, AbstractSums, DirectSums, ScaledSums
-from sdrm._theory.equations import Step
+from sdrm._theory.equations import enter
 from sdrm._theory.problem import Problem
 
-# The stages whose training curves have been compared with real runs.
-_CONFIRMED = (GaussianStage, OrthogonalStage, StructuredStage)
 # κ is sought up to this many times the task's trace.
 _FARTHEST = 1e4
 
@@ -33,20 +31,8 @@ class Edge(NamedTuple):
     spread: Array  # the Tracy-Widom scale: about how far one draw's top eigenvalue strays
 
 
-def _require_confirmed(problem: Problem) -> None:
-    """Refuse a layer whose stage has not been checked against real training."""
-    for layer, stage in zip(problem.layers, problem.points.stages, strict=True):
-        if type(stage) not in _CONFIRMED:
-            raise ValueError(
-                f"training through this {type(layer).__name__}, a {type(stage).__name__}, has not "
-                "been confirmed by simulation; use simulate_training, or predict for the fit at "
-                "convergence"
-            )
-
-
 def spectrum_edge(problem: Problem) -> Edge:
     """The edge at each point. Only `top` has derivatives."""
-    _require_confirmed(problem)
 
     def of(stages: tuple[AbstractStage, ...]) -> Edge:
         return _edge(problem._replace(points=problem.points._replace(stages=stages)))
@@ -57,7 +43,7 @@ def spectrum_edge(problem: Problem) -> Edge:
 def _edge(problem: Problem) -> Edge:
     fixed = xp.stop_gradient(problem)
     sums = fixed.source.sums
-    shape = np.broadcast_shapes(*map(np.shape, jax.tree.leaves(fixed.points.stages)))
+    shape = shape_of(fixed.points.stages)
     low = xp.full(shape, math.log(16 * xp.finfo(sums.top.dtype).eps), sums.top.dtype)
     high = xp.log(_FARTHEST * sums.trace / sums.top)
     best = locate_minimum(lambda y: _walk(fixed, y)[0], low, high, rounds=5, points=33).x
@@ -81,10 +67,7 @@ def _walk(problem: Problem, log_excess: Array) -> tuple[Array, Array]:
         own = None
         if spectrum is not None and isinstance(stage, StructuredStage):
             own = _own_sums(spectrum, stage.member, -n / stage.stretch)
-        f, f_rank = 1 - divide(n, stage.units), 1 - divide(n, stage.rank)
-        step = Step(stage, kappa, f, f, f_rank, own)
-        if stage.noise is not None:
-            n, step = n + stage.units * step.f_noise, step._replace(f_left=f - step.f_noise)
+        step, n = enter(stage, kappa, n, own)
         kappa = step.next_kappa
     return -kappa, -n
 

@@ -24,8 +24,9 @@ from collections.abc import Sequence
 
 from jaxtyping import Array
 
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arithmetic import divide, divide_or, matmul
+from sdrm._backend import namespace as xp
+from sdrm._backend.arithmetic import divide, divide_or
+from sdrm._backend.operations import matmul
 from sdrm._theory.equations import Solution, errors
 
 # One array for each of `READINGS`, with the nodes along its last axis.

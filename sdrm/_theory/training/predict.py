@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 from jaxtyping import Array
 
+from sdrm._backend.arguments import as_float
+from sdrm._backend.rules import NON_NEGATIVE, Numbers
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import checked_model, grid_shape
 from sdrm._model.optimizers import AbstractOptimizer, checked_optimizer
 from sdrm._model.prediction import AbstractSolved
 from sdrm._model.task import Task
-from sdrm._numerics.arguments import NON_NEGATIVE, Numbers, as_float
 from sdrm._theory.equivalence import warn_of_low_dimension
-from sdrm._theory.training.curves import ask, training_errors
+from sdrm._theory.training.curves import prepare_training, training_errors
 from sdrm._theory.training.equations import PARTS, TOTALS
 
 
@@ -60,5 +61,6 @@ def predict_training(
     grid_shape(model, ridge=ridge, **vars(optimizer))
     warn_of_low_dimension(model, 2)
     fields = TOTALS + PARTS * (schedule.batch is None)
-    settings = (ridge, *schedule[1:])
-    return TrainingPrediction(**ask(training_errors, model, (ridge, schedule), (fields,), settings))
+    problem, backend = prepare_training(model, (ridge, *schedule[1:]), schedule)
+    found = backend.run(training_errors, problem, ridge, schedule, fields=fields)
+    return TrainingPrediction(**found)

@@ -7,26 +7,26 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import as_float
+from sdrm._backend.derivatives import jvp
+from sdrm._backend.dispatch import compiled
+from sdrm._backend.rules import AT_LEAST_ONE_OR_INFINITE, NON_NEGATIVE, Numbers, screen
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import Model, checked_model, grid_shape
-from sdrm._model.optimizers import BATCH, AbstractOptimizer, Schedule, checked_optimizer
+from sdrm._model.optimizers import AbstractOptimizer, Schedule, checked_optimizer
 from sdrm._model.task import Task
-from sdrm._numerics import namespace as xp
-from sdrm._numerics.arguments import NON_NEGATIVE, Numbers, as_float, screen
-from sdrm._numerics.routes import routed
 from sdrm._numerics.search import locate_crossing, locate_minimum
 from sdrm._theory.equivalence import warn_of_low_dimension
 from sdrm._theory.inverse import with_derivatives
 from sdrm._theory.problem import Problem
-from sdrm._theory.training.curves import ask, fits_at, training_errors
+from sdrm._theory.training.curves import fits_at, prepare_training, training_errors
 from sdrm._theory.training.edge import Edge, spectrum_edge
 from sdrm._theory.training.equations import sgd_feedback, sgd_ridges
 
 _LARGEST_BATCH = 1e9
 # The rates that are tried for each batch size, as shares of the largest for full batches.
 _RATES = np.linspace(0.27, 0.99, 10)
-
-_compiled = routed(work=lambda *_, **__: math.inf)
 
 
 def optimal_stopping(
@@ -45,7 +45,8 @@ def optimal_stopping(
     """
     schedule = checked_optimizer(optimizer)._schedule()
     model, ridge = _checked(task, samples, ridge, features, **vars(optimizer))
-    return ask(_optimal_stopping, model, (ridge, schedule), (), (ridge, *schedule[1:]))
+    problem, backend = prepare_training(model, (ridge, *schedule[1:]), schedule)
+    return backend.run(_optimal_stopping, problem, ridge, schedule)
 
 
 def steps_needed(
@@ -66,7 +67,8 @@ def steps_needed(
     target = as_float("test_error", test_error, NON_NEGATIVE)
     schedule = checked_optimizer(optimizer)._schedule()
     model, ridge = _checked(task, samples, ridge, features, test_error=target, **vars(optimizer))
-    return ask(_steps_needed, model, (ridge, schedule, target), (), (ridge, *schedule[1:]))
+    problem, backend = prepare_training(model, (ridge, *schedule[1:]), (schedule, target))
+    return backend.run(_steps_needed, problem, ridge, schedule, target)
 
 
 def largest_learning_rate(
@@ -82,10 +84,15 @@ def largest_learning_rate(
     With few samples or features the limit varies from draw to draw, so stay well below it. The
     other arguments are those of `predict_training`.
     """
-    given = {} if batch_size is None else {"batch_size": as_float("batch_size", batch_size, BATCH)}
+    given = (
+        {}
+        if batch_size is None
+        else {"batch_size": as_float("batch_size", batch_size, AT_LEAST_ONE_OR_INFINITE)}
+    )
     model, ridge = _checked(task, samples, ridge, features, **given)
     arrays = (ridge, given.get("batch_size"))
-    return ask(_largest_rate, model, arrays, (), arrays)
+    problem, backend = prepare_training(model, arrays)
+    return backend.run(_largest_rate, problem, *arrays)
 
 
 def critical_batch_size(
@@ -103,7 +110,8 @@ def critical_batch_size(
     """
     target = as_float("test_error", test_error, NON_NEGATIVE)
     model, ridge = _checked(task, samples, ridge, features, test_error=target)
-    return ask(_critical_batch, model, (ridge, target), (), (ridge, target))
+    problem, backend = prepare_training(model, (ridge, target))
+    return backend.run(_critical_batch, problem, ridge, target)
 
 
 def _checked(
@@ -137,10 +145,10 @@ def _zeros(*trees: PyTree) -> Array:
     return xp.zeros(np.broadcast_shapes(*map(np.shape, leaves)), leaves[0].dtype)
 
 
-@_compiled
+@compiled()
 def _optimal_stopping(problem: Problem, ridge: Array, schedule: Schedule) -> Array:
     def slope(length: Array, run: tuple) -> Array:
-        return xp.jvp(lambda x: _test_error(x, run), length, length)[1]
+        return jvp(lambda x: _test_error(x, run), length, length)[1]
 
     run = (problem, ridge, schedule, spectrum_edge(xp.stop_gradient(problem)))
     fixed, (length_at, end) = xp.stop_gradient(run), _scan(run)
@@ -156,7 +164,7 @@ def _optimal_stopping(problem: Problem, ridge: Array, schedule: Schedule) -> Arr
     return xp.where(failed, np.nan, xp.where(to_the_end, schedule.length, best))
 
 
-@_compiled
+@compiled()
 def _steps_needed(problem: Problem, ridge: Array, schedule: Schedule, target: Array) -> Array:
     def surplus(length: Array, given: tuple) -> Array:
         return _test_error(length, given[0]) - given[1]
@@ -174,7 +182,7 @@ def _steps_needed(problem: Problem, ridge: Array, schedule: Schedule, target: Ar
     return xp.where(xp.isnan(start), np.nan, length) + fault + schedule.screened()[1]
 
 
-@_compiled
+@compiled()
 def _largest_rate(problem: Problem, ridge: Array, batch: Array | None) -> Array:
     def surplus(rate: Array, given: tuple[Problem, Array, Array]) -> Array:
         """K - 1, which is positive where the noise feeds itself faster than it decays."""
@@ -191,7 +199,7 @@ def _largest_rate(problem: Problem, ridge: Array, batch: Array | None) -> Array:
     top = spectrum_edge(problem).top
     if batch is None:
         return 2 / (top + ridge) + fault
-    batch, batch_fault = screen(batch, BATCH)
+    batch, batch_fault = screen(batch, AT_LEAST_ONE_OR_INFINITE)
     # The top mode's own second moment grows from here on, and the noise is safe up to `least`.
     most = 2 / (top + ridge + top * (top / (top + ridge)) / batch) + fault + batch_fault
     given = (problem, ridge, batch)
@@ -206,7 +214,7 @@ def _largest_rate(problem: Problem, ridge: Array, batch: Array | None) -> Array:
     return xp.where(inside, rate + fault + batch_fault, most)
 
 
-@_compiled
+@compiled()
 def _critical_batch(problem: Problem, ridge: Array, target: Array) -> Array:
     problem, ridge, target = xp.stop_gradient((problem, ridge, target))
     edge, zero = spectrum_edge(problem), _zeros(problem.points, ridge, target)

@@ -1,0 +1,1 @@
+"""How a call runs: its arguments and dtype, NumPy or JAX, its device and its chunks."""

@@ -1,0 +1,58 @@
+"""Users' own functions inside compiled programs, which must follow what those compute now."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from sdrm._backend.arguments import replaced
+from sdrm._backend.dispatch import call_jax
+from sdrm._backend.rules import is_traced
+
+Owner = TypeVar("Owner", bound=eqx.Module)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Identified:
+    """A function that is equal to any other with the same identity."""
+
+    identity: Hashable
+    function: Callable[..., Any] = dataclasses.field(compare=False)
+
+    def __call__(self, *arguments: Array) -> Array:
+        return self.function(*arguments)
+
+
+def comparable(owner: Owner, name: str, *examples: ArrayLike) -> Owner:
+    """The module with its elementwise function of that name, if any, compared by what it computes.
+
+    So an inline lambda shares its programs, and a function that reads a changed variable does not.
+    """
+    function = vars(owner).get(name)
+    if not callable(function) or isinstance(function, _Identified):
+        return owner
+    apply = functools.partial(apply_elementwise, function)
+    with jax.ensure_compile_time_eval():
+        closes_over_tracer = is_traced(apply(*examples))
+    program = object() if closes_over_tracer else jax.jit(apply).lower(*examples).as_text()
+    # A program shows neither a derivative's own rule nor what a callback does.
+    opaque = is_traced(owner) or "callback" in str(program)
+    return replaced(owner, **{name: _Identified((program, id(function) * opaque), function)})
+
+
+def apply_elementwise(function: Callable[..., Any], values: Any, *rest: Any) -> Array:
+    """An elementwise function on either backend, even if it is written for NumPy alone."""
+    try:
+        return call_jax(function, values, *rest)
+    except jax.errors.TracerArrayConversionError:
+
+        def callback(*arrays: Array) -> np.ndarray:
+            return np.asarray(function(*map(np.asarray, arrays)), values.dtype)
+
+        like = jax.ShapeDtypeStruct(values.shape, values.dtype)
+        return jax.pure_callback(callback, like, values, *rest, vmap_method="broadcast_all")

@@ -1,0 +1,1 @@
+"""`sdrm curve`: the theory's learning curves, beside real fits."""

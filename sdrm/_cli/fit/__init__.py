@@ -1,0 +1,1 @@
+"""`sdrm fit`: a scaling law from a table of training runs."""

@@ -1,0 +1,1 @@
+"""The task and model that `curve`, `sweep` and `regime` build from their options."""

@@ -1,0 +1,1 @@
+"""The power-law task behind a data set or a learning curve."""
