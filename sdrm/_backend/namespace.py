@@ -104,4 +104,4 @@ def stop_gradient(tree: Tree) -> Tree:
 
 def barrier(tree: PyTree) -> PyTree:
     """Stops XLA from folding or repeating what came before."""
-    return tree if uses_numpy() else jax.lax.optimization_barrier(tree)
+    return tree if uses_numpy() else jax.tree.map(jax.lax.optimization_barrier, tree)

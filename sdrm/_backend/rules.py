@@ -57,7 +57,7 @@ def screen(value: Array, rule: Rule, stand_in: Array | float = 1.0) -> tuple[Arr
     The fault is 0 for a good entry and NaN for a bad one, and so is its derivative. Added to a
     result, it marks that point without spoiling the gradient of a parameter that others share.
     """
-    good = rule.holds(value)
+    good = rule.holds(value := xp.asarray(value))
     mark = xp.where(good, 0, xp.full_like(value, np.nan))
     return xp.where(good, value, stand_in), xp.where(good, 0, value) * mark
 

@@ -13,13 +13,15 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
 from sdrm._backend import namespace as xp
-from sdrm._backend.arguments import LeanModule
+from sdrm._backend.arguments import LeanModule, replaced
 from sdrm._backend.arithmetic import divide, shares
 from sdrm._backend.derivatives import custom_jvp
-from sdrm._backend.operations import weighted_sum
+from sdrm._backend.dispatch import compiled
+from sdrm._backend.operations import matmul, stored, weighted_sum
 from sdrm._numerics.quadrature import gauss_legendre, midpoint_correction
 
 FEW_MODES = 4
@@ -55,9 +57,8 @@ class ListedModes(AbstractModes):
 
     def moments(self, kappa: Array, floor: Array, powers: Powers) -> list[Array]:
         if self.cost > FEW_MODES:
-            return _summed(
-                _terms(kappa[..., None], floor[..., None], self.values, powers), self.weights
-            )
+            terms = _terms(kappa[..., None], floor[..., None], self.values, powers)
+            return [weighted_sum(term, self.weights) for term in terms]
         # Written out, these fuse with the code around them, which a reduction prevents.
         each = [
             [self.weights[..., k] * x for x in _terms(kappa, floor, self.values[..., k], powers)]
@@ -69,10 +70,6 @@ class ListedModes(AbstractModes):
 def _terms(kappa: Array, floor: Array, values: Array, powers: Powers) -> list[Array]:
     a, b = _fractions(kappa, floor, values)
     return [functools.reduce(operator.mul, [a] * i + [b] * j) for i, j in powers]
-
-
-def _summed(terms: list[Array], weights: Array) -> list[Array]:
-    return [weighted_sum(term, weights) for term in terms]
 
 
 @custom_jvp
@@ -105,9 +102,9 @@ _SIGNED_ORDERS = np.concatenate([_ORDERS, -_ORDERS])
 
 
 @functools.cache
-def _series(a_power: int, b_power: int) -> tuple[np.ndarray, np.ndarray]:
+def _series(powers: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """aⁱ bᵏ as a sum of coefficient × ratioᵖ × mʲ, above the window and then below it."""
-    degree = a_power + b_power
+    (a_power, b_power), degree = powers, sum(powers)
     terms = np.concatenate([_ORDERS - b_power, _ORDERS - a_power])
     coefficients = np.array(
         [(-1.0) ** t * math.comb(t + degree - 1, t) if t >= 0 else 0 for t in terms]
@@ -145,10 +142,14 @@ class PowerLawModes(AbstractModes):
         return self.weight * (xp.sum(weights * xp.exp(-law.decay * log_k), -1) + tail[..., 0])
 
     def moments(self, kappa: Array, floor: Array, powers: Powers) -> list[Array]:
+        return _law_moments(tuple(powers), self, kappa, floor)
+
+    @compiled(static=["powers"])
+    def _integrated(self, kappa: Array, floor: Array, powers: Powers) -> list[Array]:
         law, dtype = jax.tree.map(lambda x: x[..., None], self), self.exponent.dtype
         kappa, floor = (divide(x[..., None], law.scale) for x in (kappa, floor))
         log_lifted = xp.log(kappa + floor)
-        lift, level = shares(kappa, floor)[0], xp.stop_gradient(log_lifted).real
+        level = xp.stop_gradient(log_lifted).real
 
         start, end = law._tail()
         # The window's place does not affect the integral, so it needs no derivative.
@@ -157,15 +158,18 @@ class PowerLawModes(AbstractModes):
             for edge in (-_WINDOW, _WINDOW)
         )
         turned = xp.iscomplexobj(kappa) and not xp.is_stepping()
-        nodes, spacing = (xp.asarray(x, dtype) for x in (_COMPLEX_RULE if turned else _REAL_RULE))
-        window, (log_k, weights) = left + (right - left) * nodes, law._head()
-        # A mode too small for the dtype must not become 0/0 at κ = 0.
-        values = _join(xp.exp(-law.exponent * log_k), xp.exp(-law.exponent * window))
-        values = values + float(xp.finfo(dtype).tiny)
-        weights = _join(
-            weights * xp.exp(-law.decay * log_k),
-            (right - left) * spacing * xp.exp((1 - law.decay) * window),
+        log_k, weights = law._head()
+        rule = _COMPLEX_RULE if turned else _REAL_RULE
+        # The head and the window share an axis by addition: XLA compiles a concatenation slowly.
+        inside, nodes, spacing = (
+            xp.asarray(np.pad(x, (log_k.shape[-1], 0)), dtype) for x in (rule[0] * 0 + 1, *rule)
         )
+        after = [(0, 0)] * (log_k.ndim - 1) + [(0, len(rule[0]))]
+        log_k = xp.pad(log_k, after) + left * inside + (right - left) * nodes
+        weights = xp.pad(weights, after) + (right - left) * spacing
+        weights = weights * xp.exp((inside - law.decay) * log_k)
+        # A mode too small for the dtype must not become 0/0 at κ = 0.
+        values = xp.exp(-law.exponent * log_k) + float(xp.finfo(dtype).tiny)
         near = _terms(kappa, floor, values, powers)
 
         # ∫ w mʲ on each side of the window, where m is η / (κ + floor) or its inverse.
@@ -182,14 +186,16 @@ class PowerLawModes(AbstractModes):
             xp.where(above, left, right if end is None else end),
             endless=~above & (end is None),
         )
-        # Modes far below κ exist only where the lift is close to 1.
-        ratio = xp.where(above, lift, 1 / xp.where(lift.real > 0.5, lift, 0.5))
-        far = [
-            xp.asarray(coefficients, dtype) * _whole_power(ratio, exponents)
-            for coefficients, exponents in (_series(*pair) for pair in powers)
-        ]
-        parts = zip(_summed(near, weights), _summed(far, integrals), strict=True)
-        return [self.weight * (inside + outside) for inside, outside in parts]
+        coefficients, exponents = map(np.array, zip(*map(_series, powers), strict=True))
+        if end is None:  # Then there is no floor.
+            far = matmul(integrals, xp.asarray(coefficients.T, dtype))
+        else:
+            # Modes far below κ exist only where the lift is close to 1.
+            lift = shares(kappa, floor)[0]
+            ratio = xp.where(above, lift, 1 / xp.where(lift.real > 0.5, lift, 0.5))[..., None, :]
+            series = xp.asarray(coefficients, dtype) * _whole_power(ratio, exponents)
+            far = weighted_sum(series, stored(integrals)[..., None, :])
+        return [self.weight * (weighted_sum(x, weights) + far[..., i]) for i, x in enumerate(near)]
 
     def _tail(self) -> tuple[Array, Array | None]:
         """The ends of the integrated range of log k."""
@@ -212,8 +218,52 @@ class PowerLawModes(AbstractModes):
         weights = xp.where(long, weights, xp.where(part > 1, 1, xp.where(part > 0, part, 0)))
         last = xp.where(long, self.count + xp.asarray(_END_OFFSETS, dtype), 1)
         last_weights = xp.where(long, -xp.asarray(_END_WEIGHTS, dtype), 0)
-        k = xp.concatenate([xp.where(weights == 0, 1, k), last], -1)
-        return xp.log(k), xp.concatenate([weights, last_weights], -1)
+        log_k = xp.log(xp.concatenate([xp.where(weights == 0, 1, k), last], -1))
+        return log_k, xp.concatenate([weights, last_weights], -1)
+
+
+@functools.partial(custom_jvp, static=1)
+def _law_moments(powers: Powers, law: PowerLawModes, kappa: Array, floor: Array) -> list[Array]:
+    return law._integrated(kappa, floor, powers)
+
+
+@functools.partial(_law_moments.defjvp, symbolic_zeros=True)
+def _law_moments_jvp(powers: Powers, primals: tuple, tangents: tuple) -> tuple[list, list]:
+    """A moment's derivatives are higher moments. JAX's own would take twice as long to compile."""
+    (law, kappa, floor), (d_law, d_kappa, d_floor) = primals, tangents
+    steps = ((0, 0), (1, 0), (0, 1))
+    needed = tuple(sorted({(i + di, j + dj) for i, j in powers for di, dj in steps if di <= j}))
+    moment = dict(zip(needed, _law_moments(needed, *primals), strict=True))
+    over = divide(xp.ones_like(kappa), kappa + floor)
+
+    def stretched(moment: dict[tuple[int, int], Array], i: int, j: int) -> Array:
+        """The response to log η."""
+        return i * (kappa * over) * moment[i, j + 1] - (j and j * moment[i + 1, j])
+
+    @functools.cache
+    def slope(name: str) -> dict[tuple[int, int], Array]:
+        def moved(value: Array) -> list[Array]:
+            return replaced(law, **{name: value})._integrated(kappa, floor, needed)
+
+        at = getattr(law, name)
+        return dict(zip(needed, jax.jvp(moved, (at,), (xp.ones_like(at),))[1], strict=True))
+
+    def shifted(i: int, j: int) -> Array:
+        return ((j and j * moment[i + 1, j]) - (i + j * (floor * over)) * moment[i, j + 1]) * over
+
+    # The exponent acts on log η, and the decay on the log of the weight, both by -log k.
+    responses = [
+        (d_kappa, shifted),
+        (d_floor, lambda i, j: j * over * moment[i, j]),
+        (d_law.scale, lambda i, j: divide(stretched(moment, i, j), law.scale)),
+        (d_law.exponent, lambda i, j: stretched(slope("decay"), i, j)),
+        *(
+            (getattr(d_law, name), lambda *pair, name=name: slope(name)[pair])
+            for name in ("decay", "weight", "count")
+        ),
+    ]
+    moving = [(d, f) for d, f in responses if not isinstance(d, SymbolicZero | None)]
+    return [moment[x] for x in powers], [sum(d * f(*x) for d, f in moving) for x in powers]
 
 
 def _exponential_integral(
@@ -241,9 +291,3 @@ def _whole_power(base: Array, powers: np.ndarray) -> Array:
     for bit in range(int(powers.max()).bit_length()):
         result = result * xp.where(powers >> bit & 1 == 1, base ** (1 << bit), 1)
     return result
-
-
-def _join(first: Array, second: Array) -> Array:
-    """Concatenation along the last axis, broadcasting the others."""
-    batch = xp.broadcast_shapes(first.shape[:-1], second.shape[:-1])
-    return xp.concatenate([xp.broadcast_to(x, (*batch, x.shape[-1])) for x in (first, second)], -1)

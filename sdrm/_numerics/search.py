@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike
 
 from sdrm._backend import namespace as xp
 from sdrm._backend.dispatch import eager, outside
+from sdrm._backend.operations import stored
 from sdrm._backend.rules import AnyArray
 
 
@@ -69,6 +70,7 @@ def locate_crossing(
 
     def examine(x: Array) -> Found:
         value, score = function(x)
+        value = stored(value)  # Recomputed for each side of a cell, it might round to another sign.
         share = value[:-1] / (value[:-1] - value[1:])
         root = x[:-1] + xp.where((share >= 0) & (share <= 1), share, 0.5) * (x[1:] - x[:-1])
         rises = (value[:-1] < 0) & (value[1:] >= 0) | (score == -xp.inf)

@@ -11,8 +11,10 @@ from jaxtyping import Array, PyTree
 
 from sdrm._backend import namespace as xp
 from sdrm._backend.arguments import as_float, replaced, shape_of
+from sdrm._backend.arithmetic import shares
 from sdrm._backend.derivatives import Unknowns, jvp
 from sdrm._backend.dispatch import compiled
+from sdrm._backend.operations import stored
 from sdrm._backend.rules import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, Numbers, is_traced, screen
 from sdrm._model.coordinates import Coordinates, Shift
 from sdrm._model.layers import AbstractLayer, GaussianLayer
@@ -242,13 +244,13 @@ def _search_ridge(
         x = log_ridge(abs(place))
         # Far beyond the stability limit, the solver would only waste its steps.
         beyond = (place < 0) & (xp.exp(x) > scale)
-        error, slope = response(xp.where(beyond, 1, side) * xp.exp(x))
+        error, slope = map(stored, response(xp.where(beyond, 1, side) * xp.exp(x)))
         error = xp.where(beyond | ((place < 0) & xp.isnan(error)), np.inf, error)
         slope = xp.where(
             (place == 0) | xp.isinf(error), -1, xp.where(place == _CELLS, 1, side * slope)
         )
         # The least value, between two points, of a parabola with their slopes.
-        dip = error[1:] - slope[1:] ** 2 / (slope[1:] - slope[:-1]) * abs(x[1:] - x[:-1]) / 2
+        dip = error[1:] - slope[1:] * shares(slope[1:], -slope[:-1])[0] * abs(x[1:] - x[:-1]) / 2
         dip = xp.where(abs(place[1:] - 0.5) <= 1.5, xp.minimum(error[:-1], error[1:]), dip)
         return slope, xp.where(xp.isnan(error[1:] + error[:-1]), -np.inf, dip)
 

@@ -104,7 +104,9 @@ def _device_source(parts: tuple[Spectrum, Target], backend: Backend, *options: b
 
 @compiled(static=["table", "short"])
 def _source(spectrum: Spectrum, target: Target, table: bool, short: bool = False) -> Source:
-    spectrum, target, fault = screened(*xp.barrier((spectrum, target)))
+    if table or isinstance(spectrum, ListedSpectrum):
+        spectrum, target = xp.barrier((spectrum, target))
+    spectrum, target, fault = screened(spectrum, target)
     power, unlearnable = weighted_modes(spectrum, target)
     sums = spectrum._direct(power)
     if short:

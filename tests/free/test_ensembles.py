@@ -26,9 +26,7 @@ LAWS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=pytest.mark.optimized) if "decades" in n else n for n in LAWS]
-)
+@pytest.mark.parametrize("name", LAWS)
 def test_samples_follow_the_law_and_the_mass_is_one(name):
     law = LAWS[name]()
     sample = np.linalg.eigvalsh(law.sample(jax.random.key(0), SIZE))
