@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from sdrm._backend import namespace as xp
+from sdrm._backend.devices import stays_on_device
 from sdrm._backend.rules import Numbers, Rule, is_traced, require
 
 Tree = TypeVar("Tree")
@@ -125,8 +126,10 @@ def cast(tree: Tree, dtype: np.dtype | type) -> Tree:
             return leaf
         if is_traced(leaf):
             return jax.lax.convert_element_type(leaf, wanted)
-        # On the host, since a device would compile the cast for each shape.
         with jax.ensure_compile_time_eval(), np.errstate(over="ignore"):
+            if stays_on_device(leaf) and not xp.uses_numpy():
+                return jax.lax.convert_element_type(leaf, wanted)
+            # On the host, since a device would compile the cast for each shape.
             values = np.asarray(leaf, wanted)
             return values if xp.uses_numpy() else jax.device_put(values, _sharding(leaf))
 
@@ -164,6 +167,13 @@ class LeanModule(eqx.Module):
     """A module that does not wrap each method it is asked for, a third of a small call's time."""
 
     __getattribute__ = object.__getattribute__
+
+
+class PublicModule(eqx.Module):
+    """As `LeanModule` for private methods. Users may pass the others around as pytrees."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return (object if name[0] == "_" else eqx.Module).__getattribute__(self, name)
 
 
 def replaced(module: Tree, **fields: object) -> Tree:

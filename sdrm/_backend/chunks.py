@@ -8,12 +8,10 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
-from jax.custom_batching import custom_vmap
 from jaxtyping import Array, PyTree
 
 from sdrm._backend import namespace as xp
 from sdrm._backend.arguments import shape_of
-from sdrm._backend.dispatch import default_device
 from sdrm._backend.rules import is_traced
 
 Result = TypeVar("Result")
@@ -101,11 +99,6 @@ def map_points(function: Callable[[Any], Result], points: PyTree, most: int) -> 
     return jax.tree.map(lambda x: x.reshape(shape), found)
 
 
-def points_at_once() -> int:
-    """For elementwise work. A CPU's should stay in cache; an accelerator pays for each kernel."""
-    return 2**16 if xp.uses_numpy() or default_device().platform == "cpu" else 2**20
-
-
 def until_done(
     advance: Callable[[State], State], done: Callable[[State], Array], state: State, steps: int
 ) -> State:
@@ -129,23 +122,3 @@ def until_done(
             state = jax.tree.map(lambda x, at=going: x.take(at, -1) if np.ndim(x) else x, state)
             active = active[going]
     return found
-
-
-def vmapped_copies(shared: PyTree, points: PyTree) -> int:
-    """How many sets of `points` the enclosing `vmap` calls pair with each value of `shared`."""
-    copies = 1
-
-    @custom_vmap
-    def probe(shared: PyTree, points: PyTree) -> None:
-        return None
-
-    @probe.def_vmap
-    def count(axis_size: int, batched: list, shared: PyTree, points: PyTree) -> tuple[None, None]:
-        nonlocal copies
-        if not any(jax.tree.leaves(batched[0])):
-            copies *= axis_size
-        return probe(shared, points), None
-
-    if is_traced(points):
-        probe(*xp.stop_gradient((shared, points)))
-    return copies

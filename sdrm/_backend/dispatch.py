@@ -20,6 +20,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from sdrm._backend import devices
 from sdrm._backend import namespace as xp
 from sdrm._backend.arguments import cast, committed_device, common_dtype, shape_of
 from sdrm._backend.rules import is_traced
@@ -102,12 +103,12 @@ def dispatched(
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         signature = inspect.signature(function)
-        inner: Callable[..., Result] = compiled(static=static, grid=grid)(function)
+        inner: Callable[..., Result] = compiled(static=static, work=work, grid=grid)(function)
 
         @functools.wraps(function)
         def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
             if xp.uses_numpy():
-                return function(*args, **kwargs)
+                return inner(*args, **kwargs) if work else function(*args, **kwargs)
             arrays = dict(signature.bind(*args, **kwargs).arguments)
             fixed = {name: arrays.pop(name) for name in static if name in arrays}
             cost = work(*args, **kwargs) if work else sum(map(np.size, jax.tree.leaves(arrays)))
@@ -119,9 +120,15 @@ def dispatched(
 
 
 def compiled(
-    *, static: Sequence[str] = (), grid: Sequence[str] = ()
+    *,
+    static: Sequence[str] = (),
+    work: Callable[..., float] | None = None,
+    grid: Sequence[str] = (),
 ) -> Decorator[Arguments, Result]:
-    """As `dispatched`, for a step that follows its caller: `jax.jit`, unless that chose NumPy."""
+    """As `dispatched`, for a step that follows its caller: `jax.jit`, unless that chose NumPy.
+
+    Even then a GPU takes a step whose `work` is not small, in float64, and hands back the result.
+    """
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         signature, programs = inspect.signature(function), set[Hashable]()
@@ -129,10 +136,15 @@ def compiled(
 
         @functools.wraps(function)
         def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            if xp.uses_numpy():
+            if xp.uses_numpy() and not (work and devices.platform() == "gpu"):
                 return function(*args, **kwargs)
-            arrays = dict(signature.bind(*args, **kwargs).arguments)
+            bound = signature.bind(*args, **kwargs)
+            arrays = dict(bound.arguments)
             fixed = {name: arrays.pop(name) for name in static if name in arrays}
+            if xp.uses_numpy():
+                if work and work(*bound.args, **bound.kwargs) > SMALL_WORK:
+                    return call_jax(lambda arrays: call(**arrays, **fixed), arrays)
+                return function(*args, **kwargs)
             leaves, restore = jax.tree.leaves(arrays), lambda result: result
             if grid and not is_traced(leaves) and not _is_spread(leaves):
                 points, restore = _padded({name: arrays[name] for name in grid})
@@ -185,12 +197,6 @@ def as_jax(tree: Result) -> Result:
         return jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, numpy) else x, tree)
 
 
-def default_device() -> Any:
-    """Where JAX would run a call made here."""
-    device = getattr(jax.config, "jax_default_device", None) or jax.local_devices()[0]
-    return jax.local_devices(backend=device)[0] if isinstance(device, str) else device
-
-
 def remembered(function: Callable[..., Result]) -> Callable[..., Result]:
     """Keeps the last few results, each for as long as the JAX arrays that it came from live."""
     kept: dict[Hashable, tuple[Result, list[weakref.ref]]] = {}
@@ -223,14 +229,25 @@ def _padded(points: PyTree) -> tuple[PyTree, Callable[[PyTree], PyTree]]:
     if size <= 1 or shape == (bucket(size),) or (len(shape) > 1 and size > _LARGEST_FLATTENED):
         return points, lambda result: result
 
-    def pad(leaf: Array) -> np.ndarray:
-        if leaf.size == 1:
-            return np.reshape(np.asarray(leaf), ())
-        return np.pad(np.broadcast_to(leaf, shape).ravel(), (0, bucket(size) - size), "edge")
+    def run(step: Callable[..., PyTree], tree: PyTree) -> PyTree:
+        if devices.platform() != "cpu" or is_traced(tree):
+            return step(tree, shape)
+        # A CPU shares its memory with NumPy, which need not compile for each size.
+        return jax.device_put(eager(step)(jax.tree.map(np.asarray, tree), shape), device)
 
-    def cut(leaf: Array) -> Array:
-        # On the host, since a device would compile the slice for each size.
-        whole = leaf if is_traced(leaf) else np.asarray(leaf)
-        return jax.device_put(whole[:size].reshape(shape), device)
+    return run(_in_a_row, points), functools.partial(run, _in_shape)
 
-    return jax.device_put(jax.tree.map(pad, points), device), functools.partial(jax.tree.map, cut)
+
+@compiled(static=["shape"])
+def _in_a_row(points: PyTree, shape: tuple[int, ...]) -> PyTree:
+    extra = (0, bucket(size := math.prod(shape)) - size)
+
+    def pad(x: Array) -> Array:
+        return xp.pad(xp.broadcast_to(x, shape).ravel(), extra, "edge")
+
+    return jax.tree.map(lambda x: x.reshape(()) if x.size == 1 else pad(x), points)
+
+
+@compiled(static=["shape"])
+def _in_shape(rows: PyTree, shape: tuple[int, ...]) -> PyTree:
+    return jax.tree.map(lambda x: x[: math.prod(shape)].reshape(shape), rows)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from numpy.linalg import LinAlgError
 
+from sdrm._backend import devices
 from sdrm._backend import namespace as xp
 from sdrm._backend.derivatives import custom_jvp
 
@@ -67,7 +68,7 @@ def stored(x: Array) -> Array:
     On a CPU, XLA repeats cheap operations inside every loop that uses their result, and one table
     look-up in a loop stops all of it from being vectorized. It never repeats a division.
     """
-    return x if xp.uses_numpy() else x / xp.where(xp.isnan(x), x, 1)
+    return x if xp.uses_numpy() or devices.platform() != "cpu" else x / xp.where(xp.isnan(x), x, 1)
 
 
 @stored.defjvp

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 from numpy.typing import ArrayLike as NumpyLike
 
 from sdrm._backend import namespace as xp
+from sdrm._backend.devices import stays_on_device
 
 
 class Rule(NamedTuple):
@@ -40,7 +41,7 @@ def is_traced(tree: PyTree) -> bool:
 
 def require(name: str, value: Numbers, rule: Rule) -> None:
     """Raise a `ValueError` naming the first entry that breaks the rule. Traced values pass."""
-    if is_traced(value):
+    if is_traced(value) or (stays_on_device(value) and everywhere(rule.holds, value)):
         return
     values = np.asarray(value)
     good = np.asarray(rule.holds(values))
@@ -49,6 +50,14 @@ def require(name: str, value: Numbers, rule: Rule) -> None:
         entry = np.broadcast_to(values, good.shape)[index]
         where = f" at index {', '.join(map(str, index))}" if index else ""
         raise ValueError(f"{name} must be {rule.wording}, got {entry:g}{where}")
+
+
+def everywhere(holds: Callable[[Any], Any], value: Numbers) -> bool:
+    """Whether a condition holds for every entry of a concrete value, wherever that lies."""
+    if not stays_on_device(value):
+        return bool(np.all(holds(np.asarray(value))))
+    with jax.ensure_compile_time_eval():
+        return bool(holds(value).all())
 
 
 def screen(value: Array, rule: Rule, stand_in: Array | float = 1.0) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from sdrm._backend import namespace as xp
-from sdrm._backend.arguments import as_count, as_float, cast, replaced, weakly_typed
+from sdrm._backend.arguments import PublicModule, as_count, as_float, cast, replaced, weakly_typed
 from sdrm._backend.arithmetic import divide, safe_sqrt
 from sdrm._backend.dispatch import dispatched, eager
 from sdrm._backend.rules import (
@@ -72,7 +72,7 @@ def _as_width(value: Numbers) -> Array:
     return as_float("width", value, POSITIVE_OR_INFINITE)
 
 
-class AbstractLayer(eqx.Module):
+class AbstractLayer(PublicModule):
     """A random map from one set of features to the next. Subclass it to add a kind of layer.
 
     It is an Equinox module. Its array fields broadcast with the grid, take derivatives and can be

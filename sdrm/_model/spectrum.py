@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from sdrm._backend import namespace as xp
-from sdrm._backend.arguments import as_count, as_float, as_scalar, common_dtype
+from sdrm._backend.arguments import PublicModule, as_count, as_float, as_scalar, common_dtype
 from sdrm._backend.arithmetic import divide, shares
 from sdrm._backend.dispatch import dispatched
 from sdrm._backend.rules import (
@@ -37,7 +37,7 @@ class Summary(NamedTuple):
     concentration: Array  # tr Σ² / (tr Σ)²
 
 
-class Spectrum(eqx.Module):
+class Spectrum(PublicModule):
     r"""The eigenvalues $\eta_k$ of a covariance, with multiplicities $m_k$.
 
     Build one with a static method. All is traceable, except listing the modes of a power law.

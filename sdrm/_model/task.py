@@ -7,7 +7,15 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from sdrm._backend.arguments import as_count, as_float, as_scalar, cast, common_dtype, replaced
+from sdrm._backend.arguments import (
+    PublicModule,
+    as_count,
+    as_float,
+    as_scalar,
+    cast,
+    common_dtype,
+    replaced,
+)
 from sdrm._backend.arithmetic import safe_sqrt
 from sdrm._backend.operations import matmul
 from sdrm._backend.rules import (
@@ -45,7 +53,7 @@ _MOST_SAMPLED = 2**30
 _SAMPLED_MODES = 8192
 
 
-class Task(eqx.Module):
+class Task(PublicModule):
     r"""What is to be learned: inputs with a given spectrum, a linear target, and label noise.
 
     Every constructor is traceable. A task made from matrices or data remembers their coordinates,

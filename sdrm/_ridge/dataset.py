@@ -94,7 +94,7 @@ class Dataset(eqx.Module):
         """The ridge path of `inputs(rows, rows)`, refusing a concrete matrix that is no kernel."""
         if self.linear:
             return RidgePath.from_features(inputs, y, intercept=intercept, svd=True)
-        require_gram(inputs)
+        require_gram(inputs, symmetric=isinstance(self.kernel, AbstractFormula))
         path = RidgePath.from_gram(inputs, y, intercept=intercept)
         if not is_traced(path.lowest) and float(path.lowest) < -float(path.resolution):
             ends = np.array([path.lowest, np.asarray(path.eigenvalues)[-1]])
@@ -224,12 +224,14 @@ def is_categorical(y: object) -> bool:
     return getattr(getattr(y, "dtype", None), "name", None) == "category"
 
 
-def require_gram(gram: Array) -> None:
-    """Refuse a concrete Gram matrix that is not finite and symmetric."""
+def require_gram(gram: Array, symmetric: bool = False) -> None:
+    """Refuse a concrete Gram matrix that is not finite and, unless that is known, `symmetric`."""
     if is_traced(gram):
         return
     values = np.asarray(gram)
     _require_finite("the kernel", values)
+    if symmetric:
+        return
     asymmetry = values - values.T
     if asymmetry.max() > _ASYMMETRY_TOLERANCE * max(values.max(), -values.min()):
         row, column = sorted(np.unravel_index(np.argmax(asymmetry), values.shape))

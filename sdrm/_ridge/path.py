@@ -31,6 +31,10 @@ class _Modes(NamedTuple):
     resolution: Array
 
 
+def _decomposing(x: Array, y: Array, **options: bool) -> float:
+    return x.size * min(x.shape) / 500
+
+
 class RidgePath(LeanModule):
     """The fits of targets (P, C) by features (P, D) or by a Gram matrix, in its eigenbasis.
 
@@ -59,7 +63,7 @@ class RidgePath(LeanModule):
     _target_mean: Array
 
     @staticmethod
-    @compiled(static=["intercept", "svd"])
+    @compiled(static=["intercept", "svd"], work=_decomposing)
     def from_features(
         x: Float[Array, "P D"],
         y: Float[Array, "P C"],
@@ -84,7 +88,7 @@ class RidgePath(LeanModule):
         return _assemble(modes, y, mean, intercept)
 
     @staticmethod
-    @compiled(static=["intercept"])
+    @compiled(static=["intercept"], work=_decomposing)
     def from_gram(
         gram: Float[Array, "P P"], y: Float[Array, "P C"], *, intercept: bool = False
     ) -> "RidgePath":

@@ -15,10 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from sdrm._backend import keys
+from sdrm._backend import devices, keys
 from sdrm._backend import namespace as xp
 from sdrm._backend.arguments import as_count, as_key, as_scalar
-from sdrm._backend.dispatch import default_device, eager
+from sdrm._backend.dispatch import eager
 from sdrm._backend.rules import POSITIVE, is_traced
 from sdrm._simulation.problem import AbstractLearner, AbstractProblem, Statistics
 from sdrm._simulation.trials import Batching, compiled_trials, crossing, run_trials
@@ -144,7 +144,6 @@ def _run(
         keys.fold_in, size.counts, trials.key if staged else keys.plain(trials.key)
     )
     fits = trials.number * math.prod(crossing(problem, trials.decompose))
-    device = default_device()
 
     @functools.cache
     def shared() -> tuple[AbstractProblem, int]:
@@ -159,9 +158,7 @@ def _run(
 
     def compiled(platform: str) -> Statistics:
         padded, fit_bytes = shared()
-        budget = _CPU_BATCH_BYTES
-        if platform != "cpu":
-            budget = (device.memory_stats() or {}).get("bytes_limit", math.inf) / 3
+        budget = _CPU_BATCH_BYTES if platform == "cpu" else devices.memory() / 3
         at_once = min(fits, int(min(budget, trials.memory_limit) / fit_bytes))
         batching = Batching(trials.number, trials.decompose, at_once)
         own_key = jax.random.wrap_key_data(jnp.asarray(key)) if isinstance(key, np.ndarray) else key
@@ -173,12 +170,12 @@ def _run(
             cpu=lambda: compiled("cpu"), default=lambda: compiled("accelerator")
         )
     elif (
-        device.platform != "cpu"
+        devices.platform() != "cpu"
         or many_small
         or learner.compiled
         or not isinstance(key, np.ndarray)
     ):
-        results = jax.device_get(compiled(device.platform))
+        results = jax.device_get(compiled(devices.platform()))
     else:
         batching = Batching(trials.number, trials.decompose)
         results = eager(run_trials)(problem, learner.suited_to(problem, "cpu"), key, batching)

@@ -14,6 +14,7 @@ import xarray as xr
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from sdrm._backend.arguments import as_count
+from sdrm._backend.devices import points_at_once
 from sdrm._backend.rules import is_traced
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.prediction import Status
@@ -29,6 +30,7 @@ from sdrm._sweep.theory import predicted_chunks
 from sdrm._theory.problem import Method
 
 MAX_BYTES_IN_MEMORY = 4 * 10**9
+_CHUNK = 2**20
 
 Values = ArrayLike | Sequence[float]
 Progress = Callable[[int, int], None]
@@ -46,7 +48,7 @@ def sweep(
     trials: int | None = None,
     key: PRNGKeyArray | int | None = None,
     method: Method = "auto",
-    chunk: int = 2**20,
+    chunk: int = _CHUNK,
     store: str | os.PathLike | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
@@ -72,7 +74,8 @@ def sweep(
             comes with its standard error, as in `test_error_stderr`.
         key: The simulation's random key or seed, which every point shares.
         method: As for `predict`.
-        chunk: The most points to hold at once. A reduced axis is never split.
+        chunk: The most points to hold at once. A reduced axis is never split. At the default, an
+            accelerator takes as many as suit its memory, if `reduce` leaves no more than that.
         store: A Zarr folder to stream to. If it holds this sweep, that is resumed and repaired;
             any other, or one in use, is refused. Without a store, a result may take 4 GB.
         overwrite: Replace the sweep that `store` holds.
@@ -96,7 +99,10 @@ def sweep(
     if trials is not None:
         require_simulable(plan)
         single = plan.shape.keys() - SHARING_FITS
-    layout = lay_out(plan.shape, as_count("chunk", chunk) // whole, single)
+    held = as_count("chunk", chunk)
+    if held == _CHUNK and trials is None:
+        held = max(held, min(held * whole, points_at_once()))
+    layout = lay_out(plan.shape, held // whole, single)
     progress = progress or (lambda done, total: None)
     if store is None:
         return _in_memory(plan, layout, progress)

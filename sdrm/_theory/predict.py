@@ -1,15 +1,26 @@
 """What a model will do before it is trained."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Array
 
 from sdrm._backend import namespace as xp
-from sdrm._backend.arguments import as_float, broadcast_shape, cast
+from sdrm._backend.arguments import as_float, broadcast_shape, cast, shape_of
+from sdrm._backend.batching import as_one_grid, vmapped_copies
 from sdrm._backend.dispatch import dispatched
-from sdrm._backend.rules import AT_LEAST_ONE_OR_INFINITE, Numbers, Rule, is_traced, require, screen
+from sdrm._backend.rules import (
+    AT_LEAST_ONE_OR_INFINITE,
+    NON_NEGATIVE_OR_INFINITE,
+    Numbers,
+    Rule,
+    everywhere,
+    is_traced,
+    require,
+    screen,
+)
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import Model, checked_model
 from sdrm._model.prediction import EnsemblePrediction, Prediction, Status
@@ -18,7 +29,7 @@ from sdrm._model.task import Task
 from sdrm._theory.equations import errors
 from sdrm._theory.equivalence import warn_of_higher_degrees, warn_of_low_dimension
 from sdrm._theory.problem import Method, choose_tables, prepare, solving_work
-from sdrm._theory.solve import ANY_RIDGE, Reader, solve
+from sdrm._theory.solve import ANY_RIDGE, FIXED_STEP_POINTS, Reader, solve
 
 FIELDS = tuple(f.name for f in dataclasses.fields(Prediction) if f.name != "status")
 
@@ -101,7 +112,7 @@ def evaluate(
 ) -> dict[str, Array]:
     """The named outputs of `read` and the status, for a function that users call."""
     ridge = as_float("ridge", ridge, ANY_RIDGE)
-    negative = not is_traced(ridge) and bool(np.any(np.asarray(ridge) < 0))
+    negative = not (is_traced(ridge) or everywhere(NON_NEGATIVE_OR_INFINITE.holds, ridge))
     # Tables hold no negative κ.
     tables = choose_tables(
         model, "direct" if negative and method == "auto" else method, ridge=ridge
@@ -110,7 +121,14 @@ def evaluate(
     warn_of_higher_degrees(model, ridge, 3)
     problem, backend = prepare(model, tables, solving_work(model, tables, ridge), ridge)
     signed = negative or is_traced(ridge)
-    values = backend.run(solve, *problem, ridge, fields=fields, read=read, signed=signed)
+
+    def solved(sums: tuple, grid: tuple) -> dict[str, Array]:
+        return backend.run(solve, *sums, *grid, fields=fields, read=read, signed=signed)
+
+    parts = problem[:2], (problem.points, ridge)
+    copies = vmapped_copies(*parts)
+    large = copies > 1 and copies * math.prod(shape_of(parts[1])) >= FIXED_STEP_POINTS
+    values = as_one_grid(solved, *parts) if large else solved(*parts)
     if negative and not is_traced(values):
         wording = (
             "above the stability limit, minus the sample covariance's least positive eigenvalue"

@@ -12,7 +12,9 @@ from jaxtyping import Array, PyTree
 
 from sdrm._backend import namespace as xp
 from sdrm._backend.arguments import replaced, shape_of
-from sdrm._backend.chunks import map_rows, vmapped_copies
+from sdrm._backend.batching import vmapped_copies
+from sdrm._backend.chunks import map_rows
+from sdrm._backend.devices import stays_on_device
 from sdrm._backend.dispatch import Backend, bucket, choose, compiled, remembered
 from sdrm._backend.rules import NON_NEGATIVE, AnyArray, is_traced, screen
 from sdrm._model.layers import AbstractLayer
@@ -78,7 +80,8 @@ def prepare(
             parts, backend, tables[0], short
         )
     given = (source.inputs, task.noise, model.layers)
-    stage = backend.on_host if choose(given, staging).small else backend.run
+    small = choose(given, staging).small and not any(map(stays_on_device, jax.tree.leaves(given)))
+    stage = backend.on_host if backend.small or small else backend.run
     return Problem(source, *stage(staged, *given, tables=tables[1:])), backend
 
 

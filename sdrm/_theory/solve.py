@@ -10,7 +10,8 @@ from jaxtyping import Array
 
 from sdrm._backend import namespace as xp
 from sdrm._backend.arguments import shape_of
-from sdrm._backend.chunks import kept, map_points, points_at_once
+from sdrm._backend.chunks import kept, map_points
+from sdrm._backend.devices import points_at_once
 from sdrm._backend.dispatch import compiled
 from sdrm._backend.rules import NON_NEGATIVE_OR_INFINITE, Rule, is_traced, screen
 from sdrm._model.model import endless_sizes

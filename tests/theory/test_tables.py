@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sdrm
 from sdrm import GaussianLayer, Spectrum, Status, Task
+from sdrm._backend import devices
 from sdrm._model.model import checked_model
 from sdrm._theory import solve
 from sdrm._theory.problem import choose_tables
@@ -133,7 +134,7 @@ def test_fixed_steps_are_right_or_finished_by_the_iteration(precision, deep, mon
 
 
 def test_a_large_sweep_would_not_stall_an_accelerator(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(devices, "platform", lambda: "gpu")
     task = Task.from_spectrum(np.arange(1.0, 301) ** -1.5, np.ones(300), noise=0.1)
     axes = [jax.ShapeDtypeStruct((100,) + (1,) * n, jnp.float32) for n in range(3)]
     with jax.enable_x64(False):
