@@ -26,6 +26,8 @@ _MARGIN = 2  # panels between each end of the spectrum and the polynomial in κ 
 _BINS = 32  # per panel, into which eigenvalues are first gathered
 _BLOCK = 16384  # eigenvalues gathered at once
 _GUESSES = 256
+_SHALLOW_PANELS = 8
+SHALLOW_SPAN = _SHALLOW_PANELS * _PANEL
 
 
 class _Sizes(NamedTuple):
@@ -46,13 +48,17 @@ def listed_span(dtype: np.dtype) -> float:
     return _sizes(dtype).listed_panels * _PANEL
 
 
-def tabulate(sums: DirectSums, names: Sequence[str]) -> TabulatedSums:
-    """Tables of the sums, differentiable in everything that they depend on."""
+def tabulate(sums: DirectSums, names: Sequence[str], shallow: bool = False) -> TabulatedSums:
+    """Tables of the sums, differentiable in everything that they depend on.
+
+    They are far quicker to build if the spectrum is known to be `shallow`: within `SHALLOW_SPAN`.
+    """
     dtype, precision = sums.top.dtype, xp.precision(sums.top)
     sizes = _sizes(precision.dtype)
     panels = (
         sizes.power_law_panels if isinstance(sums.power, PowerLawModes) else sizes.listed_panels
     )
+    panels = _SHALLOW_PANELS if shallow else panels
     top, floor = xp.stop_gradient((sums.top, sums.floor))
     bottom, margin = top * 2.0 ** (-_OCTAVES * panels), 2.0 ** (_OCTAVES * _MARGIN)
     low, high = xp.maximum(floor, bottom) / margin, top * margin

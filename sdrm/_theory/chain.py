@@ -84,21 +84,6 @@ def find_root(chain: Chain, shape: tuple[int, ...]) -> Root:
     return found._replace(sizes=tuple(abs(x).astype(x.dtype) for x in found.sizes))
 
 
-def finish_root(chain: Chain, found: Unknowns, right: Array) -> Root:
-    """The root from an attempt at it, by the safeguarded iteration wherever that is not `right`."""
-
-    found = tuple(xp.broadcast_to(x, right.shape) for x in found)
-
-    def iterate() -> tuple[Unknowns, Array]:
-        guess = first_guess(chain, right.shape)[0]
-        start = tuple(xp.where(right, x, y) for x, y in zip(found, guess, strict=True))
-        root, converged = newton(functools.partial(sides_near, chain), start, right)
-        return tuple(xp.where(converged, x, y) for x, y in zip(root, guess, strict=True)), converged
-
-    root, converged = xp.cond(right.all(), lambda: (found, right), iterate)
-    return finished(chain, root, first_guess(chain, right.shape)[1], root, converged)
-
-
 def solution(chain: Chain, root: Root, noise: Array, unlearnable: Array) -> Solution:
     """The state of every stage at the root, with its derivatives."""
     unknowns = implicit_root(root.unknowns, _residuals, chain, root.sizes)

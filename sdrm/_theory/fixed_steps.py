@@ -14,6 +14,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -23,9 +24,10 @@ from sdrm._backend.derivatives import Unknowns
 from sdrm._backend.operations import stored
 from sdrm._model.stages import GaussianStage, StructuredStage
 from sdrm._numerics.tables import TabulatedSums, pick
-from sdrm._theory.chain import Chain, layout_of
+from sdrm._theory.chain import Chain, Root, finished, first_guess, layout_of
 
 _ROUGH_STEPS = 4
+_FEW_POINTS = 2048
 _CELLS, _MOST_MEMBERS = 4096, 128
 # In log κ, how far past a table's ends log gap takes to become straight.
 _REACH = 12.0
@@ -153,6 +155,30 @@ def fixed_steps(chain: Chain, curves: Sequence[RoughGap | None]) -> tuple[Unknow
         if sums is not None and own_cap is not None
     ]
     return (task.top * kappa, *margins, *own_ridges), right
+
+
+def finish_root(
+    chain: Chain, found: Unknowns, right: Array, find: Callable[[Chain, tuple[int]], Root]
+) -> Root:
+    """The root, where `find` solves the points that are not `right`, a few at a time."""
+    shape, count = right.shape, min(right.size, max(_FEW_POINTS, right.size // 256))
+
+    def solve_some(state: tuple[Unknowns, Array, Array]) -> tuple[Unknowns, Array, Array]:
+        # The spare places repeat one of those points.
+        first = jnp.argmax(state[2])
+        places = jnp.unravel_index(jnp.flatnonzero(state[2], size=count, fill_value=first), shape)
+        stages, ridge = jax.tree.map(
+            lambda x: x.reshape(()) if x.size == 1 else jnp.broadcast_to(x, shape)[places],
+            (chain.stages, chain.ridge),
+        )
+        root = find(chain._replace(stages=stages, ridge=ridge), (count,))
+        news = root.unknowns, root.converged, False
+        return jax.tree.map(lambda whole, new: whole.at[places].set(new), state, news)
+
+    right = right & (chain.ridge >= 0)
+    state = tuple(jnp.broadcast_to(x, shape) for x in found), right, ~right
+    found, converged, _ = jax.lax.while_loop(lambda x: x[2].any(), solve_some, state)
+    return finished(chain, found, first_guess(chain, shape)[1], found, converged)
 
 
 def _guess(point: _Point, signal: Array) -> Array:

@@ -16,16 +16,12 @@ from sdrm._theory.chain import Chain, Root, finished, first_guess, sides_near
 from sdrm._theory.equations import Solution, through_layers
 
 
-def find_signed_root(chain: Chain, shape: tuple[int, ...], known: Root | None = None) -> Root:
+def find_signed_root(chain: Chain, shape: tuple[int, ...]) -> Root:
     """As `find_root`, for real ridges of either sign. Negative ones start from zero ridge."""
     chain = xp.stop_gradient(chain)
     negative = chain.ridge < 0
     level = chain._replace(ridge=xp.where(negative, 0, chain.ridge))
     start, units = first_guess(level, shape)
-    first, done = start, False
-    if known is not None:
-        done = known.converged
-        first = tuple(xp.where(done, *pair) for pair in zip(known.sizes, start, strict=True))
     # From so near zero the steps follow tangents, which fall short of the root and of the limit.
     nudge = -(float(xp.finfo(chain.ridge.dtype).eps) ** 2)
 
@@ -33,9 +29,7 @@ def find_signed_root(chain: Chain, shape: tuple[int, ...], known: Root | None = 
     def attempt(state: tuple[Array, Unknowns, Unknowns, Array]) -> tuple:
         count, fallback, unknowns, converged = state
         now = chain._replace(ridge=xp.where(count == 0, level.ridge, chain.ridge))
-        found, arrived = _iterate(
-            now, unknowns, xp.where(count == 0, done, ~(negative & converged))
-        )
+        found, arrived = _iterate(now, unknowns, (count > 0) & ~(negative & converged))
         restart = negative & (count == 0)
         ridgeless = finished(level, start, units, found, arrived).unknowns
         found = tuple(
@@ -47,16 +41,9 @@ def find_signed_root(chain: Chain, shape: tuple[int, ...], known: Root | None = 
         return count + 1, fallback, found, converged & arrived
 
     attempts = 1 + xp.any(negative)
-    state = (xp.asarray(0), start, first, xp.ones(shape, bool))
+    state = (xp.asarray(0), start, start, xp.ones(shape, bool))
     _, fallback, found, converged = xp.while_loop(lambda x: x[0] < attempts, attempt, state)
     return finished(chain, fallback, units, found, converged)
-
-
-def finish_signed_root(chain: Chain, found: Unknowns, right: Array) -> Root:
-    """As `finish_root`, after an attempt that knew nothing of negative ridges."""
-    right = right & (chain.ridge >= 0)
-    known = finished(chain, found, first_guess(chain, right.shape)[1], found, right)
-    return xp.cond(right.all(), lambda: known, lambda: find_signed_root(chain, right.shape, known))
 
 
 def _iterate(chain: Chain, start: Unknowns, done: Array) -> tuple[Unknowns, Array]:

@@ -19,12 +19,12 @@ from sdrm._backend.dispatch import Backend, bucket, choose, compiled, remembered
 from sdrm._backend.rules import NON_NEGATIVE, AnyArray, is_traced, screen
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import Model, grid_shape, gridded, inputs_of, stages_from
-from sdrm._model.spectrum import ListedSpectrum, Spectrum
+from sdrm._model.spectrum import ListedSpectrum, PowerLawSpectrum, Spectrum
 from sdrm._model.stages import AbstractStage, LayerInputs
 from sdrm._model.target import Target, screened, weighted_modes
 from sdrm._numerics.modes import FEW_MODES, POWER_LAW_COST
 from sdrm._numerics.sums import SOLVED, AbstractSums, DirectSums
-from sdrm._numerics.tabulate import listed_span, shortened, tabulate
+from sdrm._numerics.tabulate import SHALLOW_SPAN, listed_span, shortened, tabulate
 
 Method = Literal["auto", "direct", "table"]
 Tables = tuple[bool, ...]
@@ -82,7 +82,8 @@ def prepare(
     given = (source.inputs, task.noise, model.layers)
     small = choose(given, staging).small and not any(map(stays_on_device, jax.tree.leaves(given)))
     stage = backend.on_host if backend.small or small else backend.run
-    return Problem(source, *stage(staged, *given, tables=tables[1:])), backend
+    shallow = any(tables[1:]) and all(map(_is_shallow, model.layers))
+    return Problem(source, *stage(staged, *given, tables=tables[1:], shallow=shallow)), backend
 
 
 def solving_work(model: Model, tables: Tables, *grid: PyTree) -> float:
@@ -125,16 +126,30 @@ def _staging_work(layers: Sequence[AbstractLayer], tables: Tables) -> float:
     return _LAW_TABLE_WORK * cut + 32 * sum(leaf.size for leaf in jax.tree.leaves(layers))
 
 
-@compiled(static=["tables"])
+def _is_shallow(layer: AbstractLayer) -> bool:
+    """Whether any spectrum of the layer is a power law that is known to fall little by its end."""
+    laws = [x for x in spectra_of(layer) if isinstance(x, PowerLawSpectrum) and x._infinite]
+    if not laws or is_traced(layer):
+        return not spectra_of(layer)
+    return (
+        float(laws[0].exponent) * np.log(np.asarray(layer.width).max(initial=1) + 1) < SHALLOW_SPAN
+    )
+
+
+@compiled(static=["tables", "shallow"])
 def staged(
-    inputs: LayerInputs, noise: Array, layers: Sequence[AbstractLayer], tables: Tables
+    inputs: LayerInputs,
+    noise: Array,
+    layers: Sequence[AbstractLayer],
+    tables: Tables,
+    shallow: bool = False,
 ) -> tuple[tuple[AbstractSums | None, ...], Points]:
     """A problem's spectra and points."""
     # Otherwise XLA folds a closed-over spectrum's table at compile time, very slowly.
     stages, entering, faults = stages_from(inputs, xp.barrier(layers) if any(tables) else layers)
     # What a stage shares passes through the solver unread, in the place of its spectrum.
     spectra = tuple(
-        _ready(stage.spectrum._direct(), table, ("gap", "n2", "u"))
+        _ready(stage.spectrum._direct(), table, ("gap", "n2", "u"), shallow)
         if stage.spectrum
         else typing.cast(AbstractSums | None, stage.shared)
         for stage, table in zip(stages, tables, strict=True)
@@ -149,11 +164,13 @@ def staged(
     )
 
 
-def _ready(sums: DirectSums, table: bool, names: Sequence[str]) -> AbstractSums:
+def _ready(
+    sums: DirectSums, table: bool, names: Sequence[str], shallow: bool = False
+) -> AbstractSums:
     if not table:
         # Lengths that differ a little then share a compiled program.
         return sums if is_traced(sums) else sums.padded(bucket)
-    build = functools.partial(tabulate, names=names)
+    build = functools.partial(tabulate, names=names, shallow=shallow)
     return map_rows(build, sums, 1) if sums.top.ndim else build(sums)
 
 

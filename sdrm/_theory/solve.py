@@ -17,10 +17,10 @@ from sdrm._backend.rules import NON_NEGATIVE_OR_INFINITE, Rule, is_traced, scree
 from sdrm._model.model import endless_sizes
 from sdrm._model.prediction import Status
 from sdrm._numerics.sums import AbstractSums
-from sdrm._theory.chain import Chain, Root, covered, find_root, finish_root, solution
+from sdrm._theory.chain import Chain, Root, covered, find_root, solution
 from sdrm._theory.equations import Solution, errors
-from sdrm._theory.fixed_steps import fixed_steps, rough_gaps
-from sdrm._theory.negative import find_signed_root, finish_signed_root, is_stable
+from sdrm._theory.fixed_steps import finish_root, fixed_steps, rough_gaps
+from sdrm._theory.negative import find_signed_root, is_stable
 from sdrm._theory.problem import Points, Source
 
 Reader = Callable[[Solution], dict[str, Array]]
@@ -57,11 +57,11 @@ def solve(
 
     def solve_chunk(grid: tuple[Points, Array]) -> dict[str, Array]:
         (points, ridge), (chain, fault) = grid, _chain(source, spectra, *grid, signed)
+        fixed, find = xp.stop_gradient(chain), find_signed_root if signed else find_root
         if gaps:
-            fixed, finish = xp.stop_gradient(chain), finish_signed_root if signed else finish_root
-            root = finish(fixed, *fixed_steps(fixed, gaps))
+            root = finish_root(fixed, *fixed_steps(fixed, gaps), find)
         else:
-            root = (find_signed_root if signed else find_root)(chain, shape_of(grid))
+            root = find(fixed, shape_of(grid))
         root, (*wide, endless) = kept(root), points.endless
         solved = solution(chain, root, points.noise, source.unlearnable)
         solved = solved._replace(endless_samples=endless, endless_widths=_all(wide))

@@ -145,11 +145,11 @@ def test_a_large_sweep_would_not_stall_an_accelerator(monkeypatch):
     def common_path(jaxpr):
         for equation in jaxpr.eqns:
             yield equation.primitive.name
-            if equation.primitive.name != "cond":
+            if equation.primitive.name != "while":
                 for inner in jax.extend.core.jaxprs_in_params(equation.params):
                     yield from common_path(inner)
 
     names = list(common_path(traced.jaxpr.jaxpr))
-    assert names.count("cond") == 1 and not {"while", "scan"} & set(names)
-    assert module.count("stablehlo.while") == 2  # within that cond: the safeguard, for either sign
+    assert names.count("while") == 1 and not {"cond", "scan"} & set(names)
+    assert module.count("stablehlo.while") == 3  # within that loop: the safeguard, for either sign
     assert "callback" not in module and "f64" not in module
