@@ -94,11 +94,21 @@ _REACH = 5
 _WINDOW = 5.0
 _END_OFFSETS = np.arange(1.0 - _REACH, _REACH + 1)
 _END_WEIGHTS = midpoint_correction(_REACH)
-# A complex κ brings the integrand's poles near the window, which then takes more nodes.
-_REAL_RULE, _COMPLEX_RULE = (gauss_legendre(np.linspace(0, 1, n), 32) for n in (2, 5))
+_HEAD_CORRECTION = np.pad(_END_WEIGHTS, (_HEAD - _REACH, 0))
 _ORDERS = np.arange(10)
 _ORDERS_ABOVE = np.repeat([True, False], len(_ORDERS))
 _SIGNED_ORDERS = np.concatenate([_ORDERS, -_ORDERS])
+
+
+@functools.cache
+def _window(head: int, turned: bool) -> np.ndarray:
+    """Ones, the window's nodes and their weights, after a zero for each term of the head.
+
+    The two then share an axis by addition, since XLA compiles a concatenation slowly.
+    """
+    # A complex κ brings the integrand's poles near the window, which then takes more nodes.
+    nodes, weights = gauss_legendre(np.linspace(0, 1, 5 if turned else 2), 32)
+    return np.pad([np.ones_like(nodes), nodes, weights], ((0, 0), (head, 0)))
 
 
 @functools.cache
@@ -159,14 +169,9 @@ class PowerLawModes(AbstractModes):
         )
         turned = xp.iscomplexobj(kappa) and not xp.is_stepping()
         log_k, weights = law._head()
-        rule = _COMPLEX_RULE if turned else _REAL_RULE
-        # The head and the window share an axis by addition: XLA compiles a concatenation slowly.
-        inside, nodes, spacing = (
-            xp.asarray(np.pad(x, (log_k.shape[-1], 0)), dtype) for x in (rule[0] * 0 + 1, *rule)
-        )
-        after = [(0, 0)] * (log_k.ndim - 1) + [(0, len(rule[0]))]
-        log_k = xp.pad(log_k, after) + left * inside + (right - left) * nodes
-        weights = xp.pad(weights, after) + (right - left) * spacing
+        inside, nodes, spacing = xp.asarray(_window(log_k.shape[-1], turned), dtype)
+        log_k = _zero_padded(log_k, len(nodes)) + left * inside + (right - left) * nodes
+        weights = _zero_padded(weights, len(nodes)) + (right - left) * spacing
         weights = weights * xp.exp((inside - law.decay) * log_k)
         # A mode too small for the dtype must not become 0/0 at κ = 0.
         values = xp.exp(-law.exponent * log_k) + float(xp.finfo(dtype).tiny)
@@ -208,7 +213,7 @@ class PowerLawModes(AbstractModes):
         """log k and the weight of each term that is summed: the head and the end corrections."""
         dtype = self.exponent.dtype
         k = xp.arange(1, _HEAD + _REACH + 1, dtype=dtype)
-        correction = xp.asarray(np.pad(_END_WEIGHTS, (_HEAD - _REACH, 0)), dtype)
+        correction = xp.asarray(_HEAD_CORRECTION, dtype)
         weights = xp.where(k <= _HEAD, 1 + correction, correction)
         if self.count is None:
             return xp.log(k), weights
@@ -283,6 +288,10 @@ def _exponential_integral(
     exact = xp.where(endless, 1, -xp.expm1(-fall)) / xp.where(slight, 1, steepness)
     length = xp.where(diverges, 0, xp.where(slight, (end - start) * taylor, exact))
     return xp.exp(offset + rate * xp.where(rate > 0, end, start)) * length
+
+
+def _zero_padded(x: Array, length: int) -> Array:
+    return xp.concatenate([x, xp.zeros((*x.shape[:-1], length - x.shape[-1]), x.dtype)], -1)
 
 
 def _whole_power(base: Array, powers: np.ndarray) -> Array:

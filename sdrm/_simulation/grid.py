@@ -86,7 +86,8 @@ def run_grid(
 
     @eager
     def joined(*parts: Array) -> Array:
-        return xp.concatenate(parts, 1)[:, order].reshape(-1, *shape, *parts[0].shape[2:])
+        whole = xp.take(xp.concatenate(parts, 1), order, 1) if parts[1:] else parts[0]
+        return whole.reshape(-1, *shape, *whole.shape[2:])
 
     return jax.tree.map(joined, *results)
 

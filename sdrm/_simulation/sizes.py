@@ -129,7 +129,7 @@ def _example(
 def _is_nonlinear(model: Model, dim: int | None) -> bool:
     """Whether any layer's draw has an activation. Nothing is computed."""
     layers, found = model.layers[:-1], []
-    if not layers:
+    if all(layer._linear for layer in layers):
         return False
     shapes = _shapes(model, dim, 0)
 

@@ -181,6 +181,13 @@ class Kaplan(AbstractLaw):
         a, b, alpha, beta = theta
         return b - beta * x[1] + beta * _softplus((a - b - alpha * x[0]) / beta + x[1])
 
+    def linearize(self, thetas: Points, x: Sizes) -> Linearized:
+        a, b, alpha, beta = thetas.T[..., None]
+        lead = (a - b - alpha * x[0]) / beta
+        share = 1 / (1 + np.exp(-np.maximum(lead + x[1], -700)))
+        rise = np.maximum(lead, -700 - x[1]) - np.log(share)
+        return b + beta * rise, np.array([share, 1 - share, -x[0] * share, rise - share * lead])
+
     def constants(self, theta: np.ndarray, origin: np.ndarray) -> dict[str, np.ndarray]:
         (a, b, alpha, beta), (params, tokens, loss) = theta, origin
         scales = {"N_c": params + (a + loss) / alpha, "T_c": tokens + (b + loss) / beta}
