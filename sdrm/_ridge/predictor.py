@@ -1,5 +1,6 @@
 """One exact kernel ridge fit, in memory that does not grow as the square of the rows."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -20,6 +21,8 @@ _TOLERANCE, _MOST_PASSES = 2e-3, 200
 _BLOCK = 512
 # The least penalty that keeps a factor real, relative to the diagonal and for each row.
 _JITTER = 4 * np.finfo(float).eps
+# Those to try next. A kernel with a root in it errs by √eps between rows that repeat.
+_LARGER_JITTERS = (1e-7, 1e-5, 1e-3)
 
 
 class RidgeFit(NamedTuple):
@@ -74,23 +77,30 @@ def _linear(x: Matrix, y: np.ndarray, penalty: float, intercept: bool) -> tuple[
     else:
         x = x - x_mean
         moments = x.T @ x
-    weights = _solve(moments, x.T @ (y - y_mean), penalty)
+    weights = _solve(moments.copy, x.T @ (y - y_mean), penalty)
     return weights, y_mean - x_mean @ weights
 
 
 def _factor(kernel: AbstractKernel, x: Matrix, y: np.ndarray, penalty: float) -> np.ndarray:
-    gram = np.zeros((len(y), len(y)))
-    for rows, columns in _lower_blocks(len(y)):
-        gram[rows, columns] = _gram(kernel, x[rows], x[columns])
-    return _solve(gram, y, penalty)
+    def triangle() -> np.ndarray:
+        gram = np.zeros((len(y), len(y)))
+        for rows, columns in _lower_blocks(len(y)):
+            gram[rows, columns] = _gram(kernel, x[rows], x[columns])
+        return gram
+
+    return _solve(triangle, y, penalty)
 
 
-def _solve(lower: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
-    """(A + penalty)⁻¹ y from A's lower triangle, which is overwritten."""
-    diagonal = np.einsum("ii->i", lower)
-    diagonal += np.maximum(penalty, _JITTER * len(y) * np.where(diagonal > 0, diagonal, 1))
-    factor = scipy.linalg.cho_factor(lower.T, overwrite_a=True, check_finite=False)
-    return scipy.linalg.cho_solve(factor, y, check_finite=False)
+def _solve(triangle: Callable[[], np.ndarray], y: np.ndarray, penalty: float) -> np.ndarray:
+    """(A + penalty)⁻¹ y from A's lower triangle, which each attempt makes and overwrites."""
+    for jitter in _JITTER * len(y), *_LARGER_JITTERS:
+        diagonal = np.einsum("ii->i", lower := triangle())
+        diagonal += np.maximum(penalty, jitter * np.where(diagonal > 0, diagonal, 1))
+        with contextlib.suppress(np.linalg.LinAlgError):
+            factor = scipy.linalg.cho_factor(lower.T, overwrite_a=True, check_finite=False)
+            return scipy.linalg.cho_solve(factor, y, check_finite=False)
+        del lower, diagonal  # Two such matrices may not fit in memory.
+    raise ValueError("the kernel is not positive semi-definite on these rows; use a larger ridge")
 
 
 def _iterate(kernel: AbstractKernel, x: Matrix, y: np.ndarray, penalty: float) -> np.ndarray:
