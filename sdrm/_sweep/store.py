@@ -1,6 +1,7 @@
 """The Zarr store of a sweep. docs/sweeps.md specifies format 1, which every release must read."""
 
 import contextlib
+import json
 import math
 import os
 import shutil
@@ -15,6 +16,7 @@ import numpy as np
 import xarray as xr
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.storage import LocalStore
 
 from sdrm._sweep.layout import Layout
 from sdrm._sweep.record import Record, attributes
@@ -22,7 +24,8 @@ from sdrm._sweep.record import Record, attributes
 FORMAT_VERSION = 1
 UNFINISHED = -1
 # What Zarr and its codecs raise for a file that is absent, cut short or altered.
-_DAMAGE = (ValueError, RuntimeError, KeyError)
+_DAMAGE = (ValueError, RuntimeError, LookupError, TypeError, AttributeError, ArithmeticError)
+_FOLDERS = ("chunks_done", "status", "model", "reduced")
 
 
 class Store:
@@ -44,13 +47,15 @@ class Store:
         for leftover in path.rglob("*.partial"):
             leftover.unlink()
 
-        done = 0
+        # The counter has no checksum, so the chunks themselves decide.
+        total, counted = self.layout.total, None
+        self.pending = deque(index for index in range(total) if not self._is_whole(index))
         with contextlib.suppress(*_DAMAGE):
-            done = int(np.asarray(self._done[()]))
-        damaged = [index for index in range(done) if not self._is_whole(index)]
-        self.pending = deque([*damaged, *range(done, self.layout.total)])
-        if damaged:
-            self._done[()] = damaged[0]
+            counted = int(np.asarray(self._done[()]))
+        if counted != (self.pending[0] if self.pending else total):
+            (path / "chunks_done" / "c").unlink(missing_ok=True)
+            self._count()
+        if counted and counted <= total and (damaged := [i for i in self.pending if i < counted]):
             warnings.warn(
                 f"{path}: {len(damaged):,} of its chunks are missing or damaged, and will be "
                 "computed again",
@@ -64,6 +69,9 @@ class Store:
             file.unlink(missing_ok=True)  # Zarr may read a chunk before it replaces it.
         for name in sorted(fields, key=lambda name: name == "status"):
             self._fields[name][tuple(self.layout.region(index).values())] = fields[name]
+        self._count()
+
+    def _count(self) -> None:
         self._done[()] = self.pending[0] if self.pending else self.layout.total
 
     def _files(self, index: int) -> list[Path]:
@@ -71,12 +79,14 @@ class Store:
         return [self._path / name / key for name in self._fields]
 
     def _is_whole(self, index: int) -> bool:
+        if not all(file.is_file() for file in self._files(index)):
+            return False
         try:
             for array in self._fields.values():
                 array[tuple(self.layout.region(index).values())]  # Reading checks the CRC.
         except _DAMAGE:
             return False
-        return all(file.is_file() for file in self._files(index))
+        return True
 
 
 def _writable(group: zarr.Group, name: str) -> zarr.Array:
@@ -94,11 +104,12 @@ def open_store(
         try:
             held.enter_context(_locked(path))
             taken = path.exists() and not (path.is_dir() and not any(path.iterdir()))
-            group = _existing(path) if taken else None
-            if group is None or overwrite:
+            if taken and not _is_ours(path):
+                raise ValueError(f"{path} exists and is not a sweep's store; choose another name")
+            if overwrite or not taken:
                 _create(path.resolve(), record, layout, dtypes)
             else:
-                _require_same(path, group, record, dtypes)
+                _require_same(path, record, layout, dtypes)
             store = Store(path, dtypes)
         except OSError as error:
             raise ValueError(f"cannot write {path}: {error.strerror or error}") from None
@@ -132,45 +143,73 @@ def _locked(path: Path) -> Iterator[None]:
 
 def read_store(path: Path) -> xr.Dataset:
     """The store's contents, which load when they are used."""
-    return xr.open_zarr(path, chunks=None)
+    # Given a name, xarray would read "a::b" in it as a chain of protocols.
+    return xr.open_zarr(LocalStore(path, read_only=True), chunks=None)
 
 
-def _existing(path: Path) -> zarr.Group:
+def _is_ours(path: Path) -> bool:
+    """Whether it is a sweep's store, by its folders or, if some are lost, by its root."""
+    if all((path / folder).is_dir() for folder in _FOLDERS):
+        return True
+    root = path / "zarr.json"
+    return root.is_file() and b'"sdrm_format"' in root.read_bytes()
+
+
+def _require_same(
+    path: Path, record: Record, layout: Layout, dtypes: Mapping[str, np.dtype]
+) -> None:
+    advice = "; choose another store, or ask to overwrite this one"
     try:
         group = zarr.open_group(path, mode="r", use_consolidated=False)
-        if "sdrm_format" in group.attrs:
-            return group
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        pass
-    raise ValueError(f"{path} exists and is not a sweep's store; choose another name")
+        if (format := group.attrs["sdrm_format"]) != FORMAT_VERSION:
+            version = group.attrs.get("sdrm_version")
+            refusal = f"{path} has format {format}, from sdrm {version}; upgrade sdrm to resume it"
+        elif difference := record.difference(_stored_record(group, record.coords)):
+            refusal = f"{path} holds a different sweep (it differs in {difference}){advice}"
+        else:
+            return _require_intact(path, group, record, layout, dtypes)
+    except (*_DAMAGE, FileNotFoundError):
+        refusal = f"the description of the sweep in {path} is damaged; ask to overwrite it"
+    raise ValueError(refusal)
 
 
-def _require_same(path: Path, group: zarr.Group, record: Record, names: Collection[str]) -> None:
-    attrs = dict(group.attrs)
-    if attrs["sdrm_format"] != FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format {attrs['sdrm_format']}, from sdrm {attrs.get('sdrm_version')}; "
-            "upgrade sdrm to resume it"
-        )
-    try:
-        arrays = dict(group.arrays())
-        coords = {name: np.asarray(arrays[name][...]) for name in record.coords if name in arrays}
-        vectors = [
-            {name: np.asarray(array[...]) for name, array in group.require_group(part).arrays()}
-            for part in ("reduced", "model")
+def _stored_record(group: zarr.Group, axes: Collection[str]) -> Record:
+    coords = {name: np.asarray(array[...]) for name, array in group.arrays() if name in axes}
+    vectors = [
+        {name: np.asarray(array[...]) for name, array in group.require_group(part).arrays()}
+        for part in ("reduced", "model")
+    ]
+    return Record(str(group.attrs["sweep"]), coords, *vectors)
+
+
+def _require_intact(
+    path: Path, group: zarr.Group, record: Record, layout: Layout, dtypes: Mapping[str, np.dtype]
+) -> None:
+    """No metadata has a checksum, but the root holds a copy of the rest to check it against."""
+    chunk = dict(zip(layout.shape, _writable(group, "status").chunks, strict=True))
+    expected = _attributes(record, Layout(layout.shape, chunk))
+    if json.loads((path / "zarr.json").read_bytes()).get("consolidated_metadata") is None:
+        _consolidate(path)
+    own, copies = (
+        [
+            (
+                array.shape,
+                array.chunks,
+                array.dtype,
+                array.metadata.to_dict().get("dimension_names"),
+            )
+            for array in (
+                _writable(each, name) for name in (*dtypes, *record.coords, "chunks_done")
+            )
         ]
-        difference = record.difference(Record(str(attrs["sweep"]), coords, *vectors))
-        if not difference and not {*names, "chunks_done"} <= arrays.keys():
-            raise KeyError
-    except _DAMAGE:
-        raise ValueError(
-            f"the description of the sweep in {path} is damaged; ask to overwrite it"
-        ) from None
-    if difference:
-        raise ValueError(
-            f"{path} holds a different sweep (it differs in {difference}); choose another store, "
-            "or ask to overwrite this one"
-        )
+        for each in (group, zarr.open_consolidated(path, mode="r"))
+    )
+    # Single values may have been given in another order.
+    if own != copies or any(
+        {*str(group.attrs[name]).split()} != {*str(expected[name]).split()}
+        for name in ("chunks", "coordinates")
+    ):
+        raise ValueError
 
 
 def _create(path: Path, record: Record, layout: Layout, dtypes: Mapping[str, np.dtype]) -> None:
@@ -190,20 +229,20 @@ def _create(path: Path, record: Record, layout: Layout, dtypes: Mapping[str, np.
         draft.rename(path)
 
 
+def _attributes(record: Record, layout: Layout) -> dict[str, str | int]:
+    scalars = [name for name, values in record.coords.items() if not values.ndim]
+    return {
+        **attributes(record),
+        "sdrm_format": FORMAT_VERSION,
+        "chunks": layout.total,
+        "coordinates": " ".join([*scalars, "chunks_done"]),
+    }
+
+
 def _write_skeleton(
     path: Path, record: Record, layout: Layout, dtypes: Mapping[str, np.dtype]
 ) -> None:
-    scalars = [name for name, values in record.coords.items() if not values.ndim]
-    group = zarr.create_group(
-        path,
-        zarr_format=3,
-        attributes={
-            **attributes(record),
-            "sdrm_format": FORMAT_VERSION,
-            "chunks": layout.total,
-            "coordinates": " ".join([*scalars, "chunks_done"]),
-        },
-    )
+    group = zarr.create_group(path, zarr_format=3, attributes=_attributes(record, layout))
     for name, values in {**record.coords, "chunks_done": np.array(0)}.items():
         group.create_array(name, data=values, dimension_names=[name] * values.ndim)
     for part, vectors in {"reduced": record.reduced, "model": record.model}.items():
@@ -220,6 +259,10 @@ def _write_skeleton(
             compressors=[BloscCodec(cname="lz4", clevel=1), Crc32cCodec()],
             dimension_names=list(layout.shape),
         )
+    _consolidate(path)
+
+
+def _consolidate(path: Path) -> None:
     with warnings.catch_warnings():
         # xarray expects this index, which Zarr 3 has yet to standardize; readers may ignore it.
         warnings.filterwarnings("ignore", "Consolidated metadata")

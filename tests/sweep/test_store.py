@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -157,3 +158,100 @@ def test_a_damaged_description_is_refused_until_it_is_overwritten(unfinished, fi
     with pytest.raises(ValueError, match="is damaged; ask to overwrite"):
         run(unfinished)
     np.testing.assert_allclose(run(unfinished, overwrite=True).test_error, [0.5, 0.375, 0.3125])
+
+
+K = np.arange(1.0, 201)
+
+
+def begun(store, task=None, **changes):
+    """Creates or checks the store, and computes nothing."""
+
+    def stop(done, total):
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        run(store, task, progress=stop, **changes)
+
+
+def listed(eigenvalues=K**-8, power=K**-8, counts=None):
+    return {"task": sdrm.Task.from_spectrum(eigenvalues, power, counts)}
+
+
+def nonlinear(activation=jax.nn.relu, **options):
+    return {"features": [sdrm.NonlinearLayer(9, activation, **options)]}
+
+
+class Own(sdrm.AbstractLayer):
+    settings: object = eqx.field(static=True)
+
+    def stage(self, inputs):
+        return sdrm.GaussianLayer(self.width).stage(inputs)
+
+    def draw(self, key, shape, inputs, entries):
+        return sdrm.GaussianLayer(self.width).draw(key, shape, inputs, entries)
+
+
+def own(settings):
+    return {"features": [Own(9, settings)]}
+
+
+@pytest.mark.filterwarnings("ignore:.*effective dimension")
+@pytest.mark.parametrize(
+    ("make", "first", "second", "culprit"),
+    [
+        (listed, [], [K**-8 * np.where(K > 190, 1.01, 1)], "eigenvalues"),
+        (listed, [], [K**-8, K**-8 * (K < 190)], "target_power"),
+        (listed, [[1, 1], [1, 1], [10, 1e16]], [[1, 1], [1, 1], [11, 1e16]], "multiplicities"),
+        (lambda n: nonlinear(degrees=n), [3], [None], "layer_1_degrees"),
+        (nonlinear, [], [jax.nn.relu6], "layer_1_activation_values"),
+        (own, [jax.nn.relu], [jax.nn.tanh], "layer_1_settings_values"),
+        (own, [frozenset("a")], [frozenset("b")], "layer_1_settings"),
+        (own, [(1, "a")], [None], "layer_1_settings"),
+    ],
+)
+def test_every_part_of_the_model_is_compared(tmp_path, make, first, second, culprit):
+    begun(tmp_path / "a.zarr", **make(*first))
+    begun(tmp_path / "a.zarr", **make(*first))
+    with pytest.raises(ValueError, match=rf"it differs in {culprit}\)"):
+        run(tmp_path / "a.zarr", **make(*second))
+
+
+def test_whole_numbers_must_match_and_a_decomposition_may_be_run_again(tmp_path, precision):
+    x = np.random.default_rng(0).normal(size=(100, 20)) / K[:20] ** 2
+    begun(tmp_path / "a.zarr", sdrm.Task.from_data(x, np.sin(x.sum(1))), samples=[10, 500_000])
+    again = sdrm.Task.from_data(x[::-1], np.sin(x.sum(1))[::-1])
+    begun(tmp_path / "a.zarr", again, samples=[10, 500_000])
+    with pytest.raises(ValueError, match="differs in samples"):
+        run(tmp_path / "a.zarr", again, samples=[10, 500_001])
+
+
+@pytest.mark.parametrize("count", [-5, 0, 2**62])
+def test_a_wrong_counter_is_healed_and_costs_no_work(unfinished, count):
+    zarr.open_array(unfinished / "chunks_done")[()] = count
+    steps = []
+    result = run(unfinished, progress=lambda *step: steps.append(step))
+    assert (steps, int(result.chunks_done)) == ([(2, 3), (3, 3)], 3)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        None,
+        lambda text: text[:100],
+        lambda text: "[]",
+        lambda text: text.replace("sdrm_format", "sdrm_formax"),
+        lambda text: text.replace('"sweep"', '"sweeq"'),
+        lambda text: text.replace('"test_error":', '"test_errox":'),
+        lambda text: text.replace("float64", "float32").replace('\\"float32', '\\"float64'),
+    ],
+)
+def test_a_damaged_root_is_refused_until_it_is_overwritten(unfinished, damage):
+    root = unfinished / "zarr.json"
+    root.write_text(damage(root.read_text())) if damage else root.unlink()
+    with pytest.raises(ValueError, match=r"sweep\.zarr is damaged; ask to overwrite"):
+        run(unfinished)
+    np.testing.assert_allclose(run(unfinished, overwrite=True).test_error, [0.5, 0.375, 0.3125])
+
+
+def test_a_stores_name_is_no_pattern(tmp_path):
+    np.testing.assert_allclose(run(tmp_path / "a::b[1]*.zarr").test_error, [0.5, 0.375, 0.3125])
