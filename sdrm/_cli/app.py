@@ -4,13 +4,14 @@ import contextlib
 import functools
 import glob
 import inspect
+import io
 import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import platformdirs
 import typer
@@ -19,10 +20,14 @@ from sdrm._cli.curve.command import curve
 from sdrm._cli.fit.command import fit
 from sdrm._cli.forecast.command import forecast
 from sdrm._cli.options import FileOptions, with_option_groups
+from sdrm._cli.output import say
 from sdrm._cli.regime import regime
 from sdrm._cli.spectrum.command import spectrum
 from sdrm._cli.sweep import sweep
 from sdrm._files.reading import READING, Reading
+
+# The base of usage errors is Click's in older releases of typer, and its own in later ones.
+_UsageError: Any = [kind for kind in typer.BadParameter.__mro__ if hasattr(kind, "exit_code")][-1]
 
 app = typer.Typer(
     help="What a ridge, kernel or random-feature model will do, before it is trained.",
@@ -35,20 +40,26 @@ app = typer.Typer(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the program and return its exit status: 1 for bad input, 2 for bad usage."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # Windows would redirect it as cp1252, with no λ.
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _warn(str(message))
         warnings.simplefilter("default", UserWarning)
+        # Newer pyparsing aims these at older Matplotlib, as warnings for users.
+        warnings.filterwarnings("ignore", "", DeprecationWarning, "matplotlib|pyparsing")
         try:
             return app(list(arguments) or ["--help"], "sdrm", standalone_mode=False) or 0
-        except typer.TyperException as error:
-            _say("error", error.format_message())
+        except _UsageError as error:
+            _complain("error", error.format_message())
             return error.exit_code
         except OSError as error:
-            _say("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+            _complain("error", f"{error.filename}: {error.strerror}" if error.filename else error)
         except MemoryError:
-            _say("error", "there is not enough memory for this request; ask for a smaller one")
+            _complain("error", "there is not enough memory for this request; ask for a smaller one")
         except ValueError as error:
-            _say("error", error)
+            _complain("error", error)
     return 1
 
 
@@ -66,11 +77,11 @@ def _warn(message: str) -> None:
                 for entry in folder.glob(f"{glob.escape(damaged[1])}-*"):
                     entry.unlink()
                 return
-    _say("warning", message)
+    _complain("warning", message)
 
 
-def _say(kind: str, message: object) -> None:
-    print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)
+def _complain(kind: str, message: object) -> None:
+    say(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)
 
 
 def _print_version(asked: bool) -> None:
@@ -117,7 +128,7 @@ def _with_files(command: Callable[..., None]) -> Callable[..., None]:
 
     def reading(files: FileOptions, **options: object) -> None:
         mark = {"point": ".", "comma": ",", None: None}[files.decimal]
-        token = READING.set(Reading(files.header, mark))
+        token = READING.set(Reading(files.header, mark, files.keep_na))
         try:
             command(**options)
         finally:

@@ -86,6 +86,9 @@ class FileOptions:
         Literal["point", "comma"] | None,
         option("--decimal", help="A file's decimal mark, as in 1.234 or 1,234.", panel="Files"),
     ] = None
+    keep_na: Annotated[
+        bool, option("--keep-na", help="Read NA or null among labels as a label.", panel="Files")
+    ] = False
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

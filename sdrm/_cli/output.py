@@ -3,10 +3,11 @@
 import contextlib
 import json
 import math
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import numpy as np
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 PLOT_FORMATS = (".png", ".pdf", ".svg")
 MAX_TABLE_ROWS = 200
+# What a terminal would act on: control codes but for the new line, and changes of direction.
+_CONTROL = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Output:
@@ -63,18 +66,19 @@ class Output:
             entries |= {**(details or {}), "rows": table.to_dict("records")}
             print(json.dumps(_strict(entries), indent=2, allow_nan=False))
         elif self.as_csv:
-            print(*read, sep="\n", end="\n" * bool(read), file=sys.stderr)
+            for line in read:
+                say(line, file=sys.stderr)
             cells = table.rename(columns=_inert)
             for name in cells.select_dtypes(exclude=["number", "bool"]):
                 cells[name] = cells[name].map(_inert)
-            cells.to_csv(sys.stdout, index=False, lineterminator="\n")
+            say(cells.to_csv(index=False, lineterminator="\n").removesuffix("\n"))
         else:
             parts = [
                 "\n".join([*read, *above]),
                 _aligned(table if brief is None else brief),
                 "\n".join(below),
             ]
-            print("\n\n".join(part for part in parts if part))
+            say("\n\n".join(part for part in parts if part))
 
     def draw(
         self, draw: Callable[["Figure"], object], size: tuple[float, float] = (7, 4.6)
@@ -83,13 +87,26 @@ class Output:
         if self.plot is None:
             return
         from matplotlib.figure import Figure
+        from matplotlib.text import Text
 
         figure = Figure(figsize=size, layout="constrained")
         draw(figure)
+        for text in figure.findobj(Text):  # No font has control codes, and SVG forbids them.
+            text.set_text(printable(text.get_text()))
         with atomically(self.plot) as draft:
             figure.savefig(draft, format=self.plot.suffix[1:].lower(), dpi=160)
         sys.stdout.flush()
-        print(f"Saved the plot to {self.plot}", file=sys.stderr)
+        say(f"Saved the plot to {self.plot}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """The text with each control code spelled out, as in `\\x1b`."""
+    return _CONTROL.sub(lambda code: ascii(code[0])[1:-1], text)
+
+
+def say(*lines: str, file: TextIO | None = None) -> None:
+    """Print lines that may hold a user's text."""
+    print(printable("\n".join(lines)), file=file)
 
 
 @contextlib.contextmanager
@@ -100,8 +117,10 @@ def progress(description: str) -> Iterator[Callable[[int, int], None]]:
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(escape(description), total=None)
+    bar = Progress(console=console, transient=True)
+    # Even a disabled bar prints an empty line in Rich 13.
+    with bar if console.is_terminal else contextlib.nullcontext():
+        task = bar.add_task(escape(printable(description)), total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 

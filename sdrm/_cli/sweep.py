@@ -9,7 +9,7 @@ import typer
 
 from sdrm._cli.model.options import ModelOptions
 from sdrm._cli.options import option, with_option_groups
-from sdrm._cli.output import progress
+from sdrm._cli.output import progress, say
 from sdrm._files.reading import reading
 
 _HOSTS = "Several hosts"
@@ -75,7 +75,7 @@ def sweep(
 
         def report(done: int, total: int) -> None:
             if not reports and done:
-                print(f"Resuming with {done:,} of {total:,} chunks done.", file=sys.stderr)
+                say(f"Resuming with {done:,} of {total:,} chunks done.", file=sys.stderr)
             reports[:] = [done]
             advance(done, total)
 
@@ -91,10 +91,10 @@ def sweep(
     if not process_id:
         sizes = result["status"].sizes
         axes = " × ".join(f"{name} ({size:,})" for name, size in sizes.items()) or "no axes"
-        print(*reading().report, *problem.summary, sep="\n")
-        print(f"{store} holds {math.prod(sizes.values()):,} points: {axes}.")
-        print(f"Fields: {', '.join(map(str, result.data_vars))}.")
-        print(f"Open it with xarray.open_zarr({str(store)!r}).")
+        say(*reading().report, *problem.summary)
+        say(f"{store} holds {math.prod(sizes.values()):,} points: {axes}.")
+        say(f"Fields: {', '.join(map(str, result.data_vars))}.")
+        say(f"Open it with xarray.open_zarr({str(store)!r}).")
 
 
 def _join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:

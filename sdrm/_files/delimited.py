@@ -9,13 +9,15 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import clevercsv
 import numpy as np
 import pandas as pd
 
-from sdrm._files.cells import MISSING, decimal_mark, plain, readings
 from sdrm._files.reading import reading
+from sdrm._forecast.tables.cells import MISSING, decimal_mark, plain, readings
+from sdrm._forecast.tables.columns import as_text
 
 HEAD_ROWS = 100
 HEAD_COLUMNS = 200
@@ -23,6 +25,8 @@ _SNIFFED_CHARACTERS = 20_000
 _TOTALS = re.compile(r"((grand )?totals?|sum):?")
 # A spreadsheet's error, or a number with words around it.
 _SPOILED = re.compile(r"^#.*[!?]$|(?<![\w.])\d+[.,]\d")
+# Before 3.1, which deprecates the option, pandas reads 0.00000000000000000123 as 0.
+_EXACT: dict[str, Any] = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 
 Rows = list[list[str]]
 
@@ -69,6 +73,7 @@ def read_delimited(
             skip_blank_lines=False,
             skipinitialspace=True,
             low_memory=False,
+            **_EXACT,
         )
     except pd.errors.ParserError as error:
         if found := re.search(r"in line (\d+), saw", str(error)):
@@ -170,7 +175,7 @@ def _names_columns(where: str, rows: Rows, mentioned: Sequence[str]) -> bool:
 def _without_asides(path: Path, frame: pd.DataFrame) -> pd.DataFrame:
     """The frame without its empty rows, comment rows and final row of totals."""
     for column in frame.select_dtypes(exclude=["number", "bool"]):
-        text = frame[column].astype(str).str.strip()
+        text = as_text(frame.loc[:, column]).str.strip()
         frame[column] = text.mask(text == "")
     if frame[0].dtype.kind not in "biuf":
         frame = frame.loc[~frame[0].str.match(r"#(\s|$)|```", na=False)]

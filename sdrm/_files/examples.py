@@ -1,5 +1,6 @@
 """Reading examples: inputs, and targets that are numbers or class labels."""
 
+import dataclasses
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas as pd
 
 from sdrm._files.formats import TARGET_NAMES, read_table
 from sdrm._files.table import Table, listing, match
+from sdrm._forecast.tables.nested import spread
 
 MAX_CLASSES = 1000
 # Up to this share, words among an input's numbers are slips; beyond it, the column holds codes.
@@ -59,7 +61,7 @@ class Columns(NamedTuple):
         if not classes and self.table.share_of_words(self.targets[0]) <= 0.5:
             return self.table.matrix(self.targets), ()
         if len(self.targets) > 1:
-            raise ValueError(f"class labels must be one column, got {listing(self.targets)}")
+            raise ValueError(f"give class labels as one --target, not {listing(self.targets)}")
         names, codes = np.unique(self.table.complete_labels(self.targets[0]), return_inverse=True)
         if not 2 <= len(names) <= min(MAX_CLASSES, len(codes) - 1):
             raise ValueError(
@@ -106,4 +108,7 @@ def columns_of(
         last = f"took the last column, {targets[0]!r:.40}, as the target"
         warnings.warn(f"{table.path}: {last}; see --target", stacklevel=2)
     table.report({"inputs": inputs, "target": targets, "groups": groups})
-    return Columns(table, inputs, targets)
+    x, y, rest = spread(table.frame[inputs]), spread(table.frame[targets]), table.frame[groups]
+    if [*x, *y] != inputs + targets:
+        table = dataclasses.replace(table, frame=pd.concat([x, y, rest], axis="columns"))
+    return Columns(table, [*x], [*y])

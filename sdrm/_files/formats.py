@@ -1,7 +1,9 @@
 """Opening a file of any supported format as a table."""
 
 import csv
+import glob
 import json
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +18,7 @@ from sdrm._files.table import Table, listing, match
 MAX_BYTES = 500 * 10**6
 INPUT_NAMES = ("x", "inputs", "features", "embeddings", "data", "images", "x_train", "arr_0")
 TARGET_NAMES = ("target", "targets", "label", "labels", "class", "y", "y_train", "arr_1")
+_JSON_VALUE = re.compile(r"[^\s,]")
 
 
 def read_table(path: Path, mentioned: Sequence[str] = ()) -> Table:
@@ -27,13 +30,15 @@ def read_table(path: Path, mentioned: Sequence[str] = ()) -> Table:
         return _of_arrays(path, read_arrays(path), mentioned)
     if size > MAX_BYTES:
         raise ValueError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB; save it as .npz")
+    if ".tfevents." in path.name:
+        raise ValueError(f"{path} is TensorBoard's own log; download the curve from it as CSV")
     if suffix in (".parquet", ".pq"):
         return _of_frame(path, _parquet(path))
     if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
         return Table(path, *read_delimited(path, _sheet(path), mentioned, ","))
     try:
         if suffix in (".json", ".jsonl", ".ndjson"):
-            return _of_frame(path, _json(path))
+            return _json(path)
         return Table(path, *read_delimited(path, path.read_bytes(), mentioned))
     except (csv.Error, pd.errors.ParserError) as error:
         raise ValueError(f"{path} is cut short or has an unclosed quote: {error}") from None
@@ -45,7 +50,8 @@ def _parquet(path: Path) -> pd.DataFrame:
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     try:
         with duckdb.connect(config={**offline}) as database:
-            return database.read_parquet(str(path.resolve()), hive_partitioning=False).df()
+            name = glob.escape(str(path.resolve()))  # DuckDB takes every name for a pattern.
+            return database.read_parquet(name, hive_partitioning=False).df()
     except duckdb.Error as error:
         raise ValueError(f"{path} is cut short, damaged or not Parquet: {error}") from None
 
@@ -64,21 +70,23 @@ def _sheet(path: Path) -> bytes:
     return book[first].to_csv(header=False, index=False).encode()
 
 
-def _json(path: Path) -> pd.DataFrame:
+def _json(path: Path) -> Table:
     text = path.read_text(encoding="utf-8-sig", errors="backslashreplace")
-    lines = [text] if text.lstrip().startswith("[") else text.split("\n")
-    values = []
-    for number, line in enumerate(lines):
-        try:
-            value = json.loads(line.strip(" \t,") or "[]")
-        except json.JSONDecodeError as error:
-            raise ValueError(
-                f"{path}, line {number + error.lineno}: bad JSON: {error.msg}"
-            ) from None
-        values += value if isinstance(value, list) else [value]
+    values, decoder, at = [], json.JSONDecoder(), 0
+    try:
+        while start := _JSON_VALUE.search(text, at):
+            value, at = decoder.raw_decode(text, start.start())
+            values += value if isinstance(value, list) else [value]
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path}, line {error.lineno}: bad JSON: {error.msg}") from None
+    if len(values) == 1 and isinstance(values[0], dict):  # As Trainer's `log_history` is.
+        lists = (v for v in values[0].values() if v and isinstance(v, list))
+        values = max((v for v in lists if isinstance(v[0], dict)), key=len, default=values)
+    if values and all(isinstance(value, list) for value in values):
+        return _of_frame(path, pd.DataFrame(values).rename(columns=lambda n: str(n + 1)), False)
     if not all(isinstance(value, dict) for value in values):
         raise ValueError(f"{path} must hold one JSON object for each row")
-    return pd.json_normalize(values)
+    return _of_frame(path, pd.json_normalize(values))
 
 
 def _of_frame(path: Path, frame: pd.DataFrame, named: bool = True, target: str = "") -> Table:

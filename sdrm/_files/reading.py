@@ -10,6 +10,7 @@ class Reading:
 
     header: bool | None = None
     decimal: str | None = None
+    keep_na: bool = False
     report: list[str] = dataclasses.field(default_factory=list)
 
 

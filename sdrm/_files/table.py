@@ -1,6 +1,5 @@
 """A table with named columns, whose faults name their row and column."""
 
-import contextlib
 import dataclasses
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sdrm._files.cells import GAPS, MISSING, plain, readings, to_number
 from sdrm._files.reading import reading
+from sdrm._forecast.tables.cells import GAPS, MISSING, plain, readings, to_number
+from sdrm._forecast.tables.columns import TIME_NAME, as_text
 
 _INDEX = re.compile(r"unnamed\d+|(index)?level\d|(row)?(id|idx|index)|row(names?|number)?")
 _NO_HEADER = "the first row was read as data: if it names the columns, give --header"
@@ -40,7 +40,7 @@ def listing(names: Sequence[str], most: int = 12) -> str:
 
 
 def _floats(cells: pd.Series) -> np.ndarray:
-    return np.asarray(pd.to_numeric(cells.astype(str), errors="coerce"), float)
+    return np.asarray(pd.to_numeric(as_text(cells), errors="coerce"), float)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,16 +76,18 @@ class Table:
         found = f"its columns are {listing(self.names)}" if self.named else _NO_HEADER
         raise ValueError(f"{self.path} has no column {aliases[0]!r}: {found}{hint}")
 
+    def rows(self, kept: np.ndarray | pd.Series) -> "Table":
+        """The table with the rows that are marked."""
+        return dataclasses.replace(self, frame=self.frame.loc[np.asarray(kept)])
+
     def row_numbers(self) -> list[str]:
         """The columns that only tell rows apart: by a name such as `id`, or by counting them."""
         rows, found = len(self.frame), []
         ends = np.isin(_floats(self.frame.iloc[-1]), [rows - 1, rows]) & (rows >= 10)
         for name, counts in zip(self.names, ends, strict=True):
-            leads, indexed = (
-                not self.named and name == "1" and rows > 2,
-                _INDEX.fullmatch(key(name)),
-            )
-            if not self.target and (indexed or counts or leads):
+            leads = not self.named and name == "1" and rows > 2
+            indexed = _INDEX.fullmatch(key(name))
+            if not self.target and (indexed or counts or leads) and not TIME_NAME.fullmatch(name):
                 values = np.sort(_floats(self.text(name))) if leads else _floats(self.text(name))
                 counts = values[0] in (0, 1) and np.all(values == values[0] + np.arange(rows))
                 if indexed and not np.any(np.nan_to_num(values) % 1):
@@ -95,14 +97,14 @@ class Table:
 
     def text(self, name: str) -> pd.Series:
         """The column's cells as strings, with "" for the empty ones."""
-        return self.frame.loc[:, name].astype(str).fillna("")
+        return as_text(self.frame.loc[:, name])
 
     def share_of_words(self, name: str) -> float:
         """The fraction of the column's values that are not numbers."""
         if self.frame[name].dtype.kind in "biuf":
             return 0.0
-        cells = self.frame[name].dropna().astype(str).tolist()
-        sample = [cell for cell in cells[:: len(cells) // 1000 + 1] if plain(cell) not in MISSING]
+        cells = self.frame[name].dropna().tolist()
+        sample = [c for c in map(str, cells[:: len(cells) // 1000 + 1]) if plain(c) not in MISSING]
         return sum(not readings(cell) for cell in sample) / max(len(sample), 1)
 
     def values(self, name: str, *, strict: bool = True) -> np.ndarray:
@@ -113,10 +115,6 @@ class Table:
         codes, texts = pd.factorize(self.text(name))
         values = np.empty(len(texts))
         for code, text in enumerate(texts):
-            if self.decimal == "." and "_" not in text:
-                with contextlib.suppress(ValueError):  # The common case, twenty times as fast.
-                    values[code] = float(text)
-                    continue
             try:
                 if (value := to_number(text, self.decimal)) is None and strict:
                     raise ValueError(f"{text!r:.40} is not a number")
@@ -141,17 +139,21 @@ class Table:
     def labels(self, name: str) -> pd.Series:
         """The column as text, with NaN for gaps. What differs only in case or spacing is merged."""
         cells = self.text(name)
-        keys = {cell: plain(cell) for cell in cells.unique() if plain(cell) not in GAPS}
+        keys = {cell: plain(cell) for cell in cells.unique()}
+        gaps = {""} if reading().keep_na else GAPS
+        keys = {cell: text for cell, text in keys.items() if text not in gaps}
         if all(readings(text) and text[-1] not in "kmbnt%" for text in keys.values()):
-            numbers = [None if np.isnan(value) else f"{value:.15g}" for value in self.values(name)]
-            return pd.Series(numbers, cells.index, str)
+            numbers = [np.nan if np.isnan(n) else f"{n:.15g}" for n in self.values(name)]
+            return pd.Series(numbers, cells.index)
         spellings = {text: cell.strip() for cell, text in reversed(keys.items())}
-        return pd.Series([spellings.get(keys.get(cell, "")) for cell in cells], cells.index, str)
+        return cells.map({cell: spellings[text] for cell, text in keys.items()})
 
     def complete_labels(self, name: str) -> np.ndarray:
         """As `labels`, but a gap is refused."""
         if (gaps := (labels := self.labels(name)).isna().to_numpy()).any():
-            raise self.fault(name, gaps, "the value is missing")
+            cell = self.text(name)[gaps].iloc[0]
+            hint = f"; if {cell!r} is a label, give --keep-na" * bool(cell)
+            raise self.fault(name, gaps, f"the value is missing{hint}")
         return labels.to_numpy(str)
 
     def fault(self, name: str, bad: np.ndarray, problem: str) -> ValueError:

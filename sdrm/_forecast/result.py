@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 from sdrm._backend.arguments import as_float, as_scalar, broadcast_shape, cast, common_dtype
 from sdrm._backend.rules import NON_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE, Rule, is_traced
 from sdrm._forecast.answers import Outlook, SamplesNeeded, Score
+from sdrm._forecast.labels import SEVERAL_LABELS
 from sdrm._forecast.questions import Answer, Question, gains, scores, sizes_needed
 from sdrm._forecast.scales import METRICS, Metric, Scale, sampling_variance
 from sdrm._forecast.surface import Surface
@@ -181,7 +182,11 @@ class Forecast(eqx.Module):
             raise ValueError(f"metric must be one of {', '.join(METRICS)}, got {metric!r}")
         name, complement = METRICS[metric]
         if name not in self._scales:
-            raise ValueError(f"the metric {metric!r} needs class labels: use classes=True")
+            advice = "y must mark one class in each row" if self._recipe.classes else None
+            advice = SEVERAL_LABELS if SEVERAL_LABELS in self.notes else advice
+            raise ValueError(
+                f"the metric {metric!r} needs class labels: {advice or 'use classes=True'}"
+            )
         return self._scales[name], complement
 
     def _ask(

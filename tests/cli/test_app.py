@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 import warnings
@@ -10,6 +11,7 @@ import platformdirs
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
+from sdrm._cli.app import main
 from sdrm._cli.model import problem as model
 from sdrm._cli.options import parse_range
 from sdrm._cli.output import Output
@@ -145,3 +147,20 @@ def test_a_failed_plot_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(ValueError, match="nonsense"):
         Output("test", False, False, path, False).draw(lambda f: f.text(0, 0, r"$\nonsense$"))
     assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "old")]
+
+
+def test_control_codes_reach_neither_the_terminal_nor_a_plot(run, tmp_path):
+    name = "\x1b[31m\x9b\x07\u202ered"
+    runs = pd.DataFrame({"step": np.tile(np.arange(1, 9), 2), "run": np.repeat([name, "b"], 8)})
+    runs.assign(**{f"loss{name}": 2 + 1 / runs.step}).to_csv(tmp_path / "a\x1b.csv", index=False)
+    for flags in ["--plot", "a\x1b.svg"], ["--csv"], ["--loss", name, "--size", "\x1b"]:
+        _, out, err = run("fit", "a\x1b.csv", "--resamples", 10, *flags)
+        assert "\\x1b" in err and (out + err).replace("\n", "").isprintable()
+    assert "\x1b" not in (tmp_path / "a\x1b.svg").read_text(encoding="utf-8")
+
+
+def test_redirected_output_is_utf_8_whatever_the_systems_encoding(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["curve", "--help"]) == 0
+    stream.flush()
+    assert "λ" in stream.buffer.getvalue().decode()

@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 from sdrm._cli.examples import read_examples
+from sdrm._cli.forecast.data import read_rows
 from sdrm._files.examples import read_columns
 from sdrm._files.spectrum import read_spectrum
 
@@ -138,3 +140,26 @@ def test_a_raw_table_keeps_its_text_and_its_gaps(file):
         "y": ["yes", "no", np.nan, "no"],
     }
     pd.testing.assert_frame_equal(x.join(y).head(4), pd.DataFrame(expected, range(2, 6)))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
+def test_a_column_of_vectors_is_spread(tmp_path, name):
+    x, path = np.arange(6).reshape(3, 2) / 4, tmp_path / name
+    table = pl.DataFrame({"v": x, "y": [1, 5, 2]})
+    if name == "a.csv":
+        pd.DataFrame({"v": list(x), "y": [1, 5, 2]}).to_csv(path, index=False)
+    else:
+        (table.write_ndjson if name == "a.jsonl" else table.write_parquet)(path)
+    np.testing.assert_array_equal(read_examples(path).x, x)
+    np.testing.assert_array_equal(read_examples(path, target=["v"]).y, x)
+
+
+def test_a_class_named_na_is_pointed_out_and_can_be_kept(file, stated):
+    path = file("a,zone\n" + "1,NA\n2,EUR\n4,APAC\n3,\n" * 2)
+    with pytest.warns(UserWarning, match="'zone' is 'NA' are left out.*--keep-na"):
+        assert read_rows(path, ["zone"], [], False, None).classes == ("APAC", "EUR")
+    with pytest.raises(ValueError, match="if 'NA' is a label, give --keep-na"):
+        read_examples(path, ["zone"])
+    stated.keep_na = True
+    rows = read_rows(path, ["zone"], [], False, None)
+    assert (rows.classes, rows.unlabelled) == (("APAC", "EUR", "NA"), 2)

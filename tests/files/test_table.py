@@ -311,3 +311,12 @@ def test_row_numbers_are_known_by_their_name_or_by_counting(table):
         "rank": [*rng.permutation(11), 11],
     }
     assert table(pd.DataFrame(columns).to_csv(index=False)).row_numbers() == list(columns)[:4]
+
+
+def test_a_files_name_is_never_a_pattern(tmp_path):
+    names = ["a1", "a[1]", "a?", "a*", "a**", "a{1,2}", "a[!x]", "a]", "a'1", "~a"]
+    for number, name in enumerate(names):
+        (tmp_path / name).mkdir()
+        pl.DataFrame({"n": [number]}).write_parquet(tmp_path / name / f"{name}.parquet")
+    found = [read_table(tmp_path / name / f"{name}.parquet").values("n") for name in names]
+    assert np.concatenate(found).tolist() == list(range(len(names)))

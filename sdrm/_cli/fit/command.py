@@ -87,6 +87,7 @@ def fit(
     """
     import numpy as np
 
+    from sdrm._cli.fit.curves import pooling
     from sdrm._cli.fit.groups import Method, Questions, fit_group
     from sdrm._cli.fit.report import draw_fits, show_fits
     from sdrm._files.runs import read_runs
@@ -114,6 +115,8 @@ def fit(
     elif data is None:
         data = np.array([max(np.max(np.asarray(each.unique_tokens)) for each in table.groups)])
 
+    for warning in dict.fromkeys(filter(None, map(pooling, table.groups))):
+        warnings.warn(warning, stacklevel=1)
     fitted, refusals = [], {}
     with progress("Fitting") as advance:
         for done, each in enumerate(table.groups, 1):

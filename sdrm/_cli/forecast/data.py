@@ -1,6 +1,6 @@
 """The rows that `sdrm forecast` works on, as raw as the file has them."""
 
-import dataclasses
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -51,13 +51,22 @@ def read_rows(
             raise ValueError("--groups names a column of a file, but none was given")
         return Rows(*read_examples(None, target, drop))
     from sdrm._files.examples import read_columns
+    from sdrm._files.table import listing
 
     columns = read_columns(path, target, drop, groups)
     x, targets = columns.frames()
     known = targets.notna().all(axis=1).to_numpy()
     if not known.any():
         raise ValueError(f"{path}: the target {columns.title} is missing in every row")
-    table = dataclasses.replace(columns.table, frame=columns.table.frame.loc[known])
+    for name in columns.targets:
+        spelled = {*columns.table.text(name)[targets[name].isna()]} - {""}
+        if spelled and targets[name].dtype.kind != "f":
+            warnings.warn(
+                f"{path}: rows whose {name!r:.40} is {listing(sorted(spelled))} are left out as "
+                "having no target; if that is a class, give --keep-na",
+                stacklevel=1,
+            )
+    table = columns.table.rows(known)
     y, names = columns._replace(table=table).y(classes)
     numeric = all(dtype.kind == "f" for dtype in x.dtypes) and np.isfinite(x.to_numpy()).all()
     codes = None

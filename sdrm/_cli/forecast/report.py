@@ -1,5 +1,6 @@
 """What `sdrm forecast` says."""
 
+import warnings
 from typing import SupportsFloat
 
 import numpy as np
@@ -38,6 +39,8 @@ def show_answers(output: Output, answers: Answers) -> None:
     }
     if answers.comparison:
         details["comparison"] = answers.comparison.to_pandas().to_dict("records")
+    for note in notes if output.as_csv else ():  # The rows have no place for them.
+        warnings.warn(note, stacklevel=1)
     output.show(
         answers.table,
         brief=_brief(answers),
@@ -160,10 +163,9 @@ def _notes(answers: Answers) -> list[str]:
     y = np.log(data.y) if log_target else data.y
     if np.sum(y.mean(axis=0) ** 2) > answers.constant_error and not intercept and not data.classes:
         notes.append("The target is far from zero on average: --intercept may lower the error.")
-    whole = y.shape[1] == 1 and not np.any(y % 1)
-    if whole and (count := len(np.unique(y))) <= 20:
-        notes.append(f"The target takes {count} whole values: if they are labels, add --classes.")
-    return notes
+    if y.shape[1] == 1 and not np.any(y % 1) and len(np.unique(y)) == 2:
+        notes.append("The target takes 2 whole values: if they are labels, add --classes.")
+    return [note.replace("classes=True", "--classes") for note in notes]
 
 
 def _rounded(value: SupportsFloat) -> float:

@@ -6,8 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdrm._backend.rules import POSITIVE, Numbers, require
+from sdrm._backend.rules import Numbers
 from sdrm._forecast.held_out import Groups
+from sdrm._forecast.labels import (
+    NA_ADVICE,
+    SEVERAL_LABELS,
+    as_target,
+    has_target,
+    logarithm,
+    target_notes,
+)
 from sdrm._forecast.tables.preparation import Inputs, Preparation, as_inputs, is_table, take_rows
 from sdrm._ridge.dataset import as_targets, is_categorical, is_sparse
 
@@ -45,7 +53,7 @@ def take_in(
     raw = is_table(x) or auto
     (x, y), report = _split(x, "y", y), []
     x, groups = _split(x, "groups", groups)
-    classes, y = bool(classes) or is_categorical(y), np.asarray(y)
+    classes, y = bool(classes) or is_categorical(y), as_target(y)
     for name, values in ("y", y), ("groups", groups):
         if values is not None and np.shape(values)[:1] != np.shape(x)[:1]:
             sizes = " and ".join(str((*np.shape(each), 0)[0]) for each in (x, values))
@@ -56,9 +64,11 @@ def take_in(
             raise ValueError("y is missing in every row")
         report.append(f"Left out {len(y) - len(rows):,} of {len(y):,} rows, which have no target.")
         x, y = take_rows(x, rows), np.array(y[rows].tolist())
+        report += [NA_ADVICE] * (y.dtype.kind == "U")
         groups = None if groups is None else np.asarray(groups)[rows]
     targets, classes = as_targets(y, classes or (auto and y.dtype == bool and y.ndim == 1))
-    targets = np.asarray(targets, float)
+    targets, notes = np.asarray(targets, float), target_notes(targets, classes)
+    classes &= SEVERAL_LABELS not in notes
     if log_target:
         if classes:
             raise ValueError("a log target must hold numbers, but y holds class labels")
@@ -70,28 +80,10 @@ def take_in(
             f"Each of {codes.max() + 1:,} groups is held out whole: errors are for new ones."
         )
     if not is_table(x) and not (auto and _is_untidy(x)):
-        return Intake(
-            x, targets, classes, codes, Preparation(fills=auto and not is_sparse(x)), report, []
-        )
-    preparation, lines, notes = _survey(x, targets, classes, auto, codes is not None)
-    return Intake(x, targets, classes, codes, preparation, report + lines, notes)
-
-
-def has_target(y: np.ndarray) -> np.ndarray:
-    """False for the rows in which a target is missing."""
-    if y.dtype.kind != "O":
-        missing = y != y
-    else:
-        import pandas as pd
-
-        missing = pd.isna(y)
-    return ~np.asarray(missing.reshape(len(y), -1).any(axis=1))
-
-
-def logarithm(y: np.ndarray) -> np.ndarray:
-    """The log of targets, which must be positive."""
-    require("a log target", np.squeeze(y), POSITIVE)
-    return np.log(y)
+        preparation = Preparation(fills=auto and not is_sparse(x))
+        return Intake(x, targets, classes, codes, preparation, report, notes)
+    x, preparation, lines, warned = _survey(x, targets, classes, auto, codes is not None)
+    return Intake(x, targets, classes, codes, preparation, report + lines, notes + warned)
 
 
 def _split(x: Inputs, name: str, given: Numbers | str | None) -> tuple[Inputs, Any]:
@@ -128,30 +120,31 @@ def _is_untidy(x: Inputs) -> bool:
 
 def _survey(
     x: Inputs, y: np.ndarray, classes: bool, auto: bool, grouped: bool
-) -> tuple[Preparation, list[str], list[str]]:
-    """A table's preparation, the lines that report it, and warnings about its columns."""
-    from sdrm._forecast.tables import columns
+) -> tuple[Inputs, Preparation, list[str], list[str]]:
+    """A table, its preparation, the lines that report it, and warnings about its columns."""
+    from sdrm._forecast.tables import columns, nested
 
-    frame = columns.as_frame(x)
+    frame = nested.spread(columns.as_frame(x))
     roles = columns.classify(frame, codes=auto)
     used = [column for column in roles if column.role not in columns.IGNORED]
-    if not used:
-        raise ValueError("x has no input to learn from: each column is empty or identifies rows")
 
-    def having(role: str) -> list[Hashable]:
-        return [column.name for column in roles if column.role == role]
+    def having(*wanted: str) -> list[Hashable]:
+        return [column.name for column in roles if column.role in wanted]
 
-    kinds = {"number": "numbers", "category": "categories", "date": "dates", "words": "free text"}
-    parts = [f"{word} from {listed(having(role))}" for role, word in kinds.items() if having(role)]
-    lines = [f"Inputs: {'; '.join(parts)}."]
-    gaps = [
-        name for name in having("number") if np.isnan(columns.numbers(frame.loc[:, name])).any()
+    left_out = [
+        f"Left out as {reason}: {listed(having(role), len(roles))}."
+        for role, reason in columns.IGNORED.items()
+        if having(role)
     ]
-    if gaps:
+    if not used:
+        raise ValueError(" ".join(["x has no input to learn from.", *left_out]))
+    kinds = {"numbers": having("number"), "categories": having("category"), "dates": having("date")}
+    kinds["free text"] = having("words", "letters")
+    lines = [f"Inputs: {'; '.join(f'{k} from {listed(v)}' for k, v in kinds.items() if v)}."]
+    numeric = [column for column in used if column.role == "number"]
+    if gaps := [c.name for c in numeric if np.isnan(c.numbers(frame.loc[:, c.name])).any()]:
         lines.append(f"Gaps in {listed(gaps)} are marked, and filled with the median.")
-    for role, reason in columns.IGNORED.items():
-        if having(role):
-            lines.append(f"Left out as {reason}: {listed(having(role), len(roles))}.")
+    lines += left_out
 
     # Ranks keep a few huge targets from hiding the others.
     every = slice(None, None, len(y) // _SURVEYED + 1)
@@ -161,16 +154,30 @@ def _survey(
         f"The column {column.name!r:.40} alone all but gives the target away. If it will not be "
         "known when predicting, leave it out."
         for column in used
-        if len(used) > 1 and column.role != "words"
+        if len(used) > 1 and column.role not in ("words", "letters")
         if columns.gives_away(frame[column.name].iloc[every], column, ranks)
     ]
+    notes += unread(frame, roles)
+    doubts = "In {0.name!r:.40} it read {0.doubt}. If another reading is meant, convert the column."
+    notes += [doubts.format(column) for column in used if column.doubt]
     if not grouped and (subjects := columns.subjects(frame, roles)):
         notes.append(
             f"Rows share values of {listed(subjects)}. If new rows will come from new subjects, "
             "the forecast is too low: give that column as the groups."
         )
-    encoded = bool(gaps) or len(having("number")) < len(used)
-    return Preparation(roles, encoded=encoded, fills=auto), lines, notes
+    encoded = bool(gaps) or len(numeric) < len(used)
+    return frame, Preparation(roles, encoded=encoded, fills=auto), lines, notes
+
+
+def unread(frame: Inputs, columns: Sequence[Any]) -> list[str]:
+    """A sentence for each column with cells that are no gaps, and will be taken for gaps."""
+    return [
+        f"The column {column.name!r:.40} has no {column.role} in {bad.sum():,} of its cells, such "
+        f"as {str(frame[column.name][bad].iloc[0])!r:.40}. They count as gaps."
+        for column in columns
+        if column.role in ("number", "date")
+        if (bad := np.isinf(column.numbers(frame[column.name], np.inf))).any()
+    ]
 
 
 def listed(names: Sequence[Hashable], most: int = _MOST_NAMED) -> str:

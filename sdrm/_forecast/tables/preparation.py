@@ -4,7 +4,6 @@ pandas and scikit-learn are imported only for inputs that need them.
 """
 
 import dataclasses
-import functools
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -22,7 +21,7 @@ Inputs: TypeAlias = Any
 Scaling = Literal["none", "standard", "rank"]
 
 SCALINGS = {"none": "as they are", "standard": "standardized", "rank": "replaced by their ranks"}
-_MOST_CATEGORIES, _MOST_WORDS = 1000, 300
+_MOST_CATEGORIES, _MOST_WORDS, _MOST_NGRAMS = 1000, 300, 1000
 # Ranks span this much, which weighs a number like a category.
 _RANK_SPAN = 3.0
 _CYCLES_IN_DAYS = np.array([365.2425, 7, 1])
@@ -56,7 +55,7 @@ class Preparation:
         cells = self.cells(x)
         changed = self.scaling != "none" or self.encoded or self.fills
         steps = self._steps(cells) if changed else None
-        rows = cells if steps is None else steps.fit_transform(cells)
+        rows = cells if steps is None else _in_arrays(steps.fit_transform, cells)
         encoder = Encoder(self, steps)
         return encoder, encoder.weighted(rows)
 
@@ -64,19 +63,13 @@ class Preparation:
         """What the steps read: an array of numbers, or the table's columns by position."""
         if self.columns is None:
             return as_inputs(x)
-        from sdrm._forecast.tables.columns import IGNORED, as_frame, days, labels, numbers
+        from sdrm._forecast.tables.columns import IGNORED, as_frame, labels
 
-        frame, names = as_frame(x), [column.name for column in self.columns]
-        if not is_table(x) and frame.shape[1] == len(names):
-            frame = frame.set_axis(names, axis=1)
-        cells = {}
-        for at, (name, role, format) in enumerate(self.columns):
-            if role in IGNORED:
-                continue
-            if name not in frame:
-                raise ValueError(f"x must have the pilot's columns, but it lacks {name!r}")
-            read = {"number": numbers, "date": functools.partial(days, format=format)}
-            cells[str(at)] = read.get(role, labels)(frame[name])
+        frame, cells = as_frame(x), {}
+        for at, column in enumerate(self.columns):
+            if column.role not in IGNORED:
+                read = column.numbers if column.role in ("number", "date") else labels
+                cells[str(at)] = read(frame.loc[:, column.name])
         table = type(frame)(cells)
         return table if self.encoded else table.to_numpy()
 
@@ -107,6 +100,8 @@ class Preparation:
             handle_unknown="infrequent_if_exist", min_frequency=2, max_categories=_MOST_CATEGORIES
         )
         words = TfidfVectorizer(max_features=_MOST_WORDS, token_pattern=r"\w+|^$")
+        letters = TfidfVectorizer(max_features=_MOST_NGRAMS, analyzer="char", ngram_range=(1, 3))
+        letters.set_params(preprocessor=_padded)
         gaps = [name for name in having("number", "date") if x[name].hasnans]
         parts = [
             ("numbers", make_pipeline(fill, scale), having("number")),
@@ -115,6 +110,7 @@ class Preparation:
             ("gaps", MissingIndicator(features="all"), gaps),
             ("categories", categories, having("category")),
             *((name, words, name) for name in having("words")),
+            *((name, letters, name) for name in having("letters")),
         ]
         return make_pipeline(ColumnTransformer(parts, sparse_threshold=0.05))
 
@@ -128,7 +124,7 @@ class Encoder:
 
     def __call__(self, x: Inputs) -> Matrix:
         cells = self.preparation.cells(x)
-        return self.weighted(cells if self.steps is None else self.steps.transform(cells))
+        return self.weighted(_in_arrays(self.steps.transform, cells) if self.steps else cells)
 
     def weighted(self, rows: Matrix) -> Matrix:
         """Encoded rows, times the weight of each feature's slot."""
@@ -174,6 +170,17 @@ def as_inputs(x: Inputs) -> Inputs:
 def take_rows(x: Inputs, rows: np.ndarray) -> Inputs:
     """Some rows of what `as_inputs` gives."""
     return getattr(x, "iloc", x)[rows]
+
+
+def _in_arrays(transform: Any, cells: Inputs) -> Matrix:
+    from sklearn import config_context
+
+    with config_context(transform_output="default"):
+        return transform(cells)
+
+
+def _padded(text: str) -> str:
+    return f" {text.casefold()} "  # So even a gap has an n-gram.
 
 
 def _flat(x: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Reading one cell of a table as a number, however a spreadsheet spelled it."""
 
+import contextlib
 import functools
 import re
 import unicodedata
@@ -9,16 +10,17 @@ GAPS = frozenset({"", "na", "n/a", "<na>", "nan", "nat", "null", "?", "#n/a", "#
 MISSING = GAPS | {"none", "-"}  # Among words, these two name real classes.
 POWERS = {"": 0, "%": -2, "k": 3, "m": 6, "b": 9, "bn": 9, "t": 12}
 
-_MONEY = re.compile(r" ?(?:[$€£¥₹]|\b(?:usd|eur|gbp)\b) ?")
+_CURRENCIES = "usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|sgd|hkd|brl|mxn|sek|nok|dkk|pln|kr|rs|zł"
+_MONEY = re.compile(rf" ?(?:(?:\b(?:us|r|c|au?|hk|nz))?[$£¥₠-⃀元円]|\b(?:{_CURRENCIES})\b\.?) ?")
 _AMOUNT = re.compile(rf"(.*?) ?({'|'.join(POWERS)})")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")  # As accountants write it.
 _WORDS = {"true": "1", "false": "0", "inf": "inf", "-inf": "-inf", "infinity": "inf"}
 _SYNTAX = {
     mark: re.compile(
-        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{groupers}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
-        r"(?:e[-+]?\d+)?"
+        rf"[-+]?(?:(?:\d+|[1-9](?:\d{{0,2}}(?:[{groupers}]\d{{3}})+|\d?(?:,\d\d)+,\d{{3}}))"
+        rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
     )
-    for mark, groupers in ((".", ", '"), (",", ". '"))
+    for mark, groupers in ((".", ", '’"), (",", ". '’"))
 }
 
 
@@ -34,16 +36,19 @@ def readings(text: str) -> dict[str, float]:
     if text in _WORDS:
         return dict.fromkeys(_SYNTAX, float(_WORDS[text]))
     bare = _MONEY.sub("", text)
-    if negative := _NEGATIVE.fullmatch(bare):
+    if bare == "-" != text:  # Excel's accounting format writes zero as "$ -".
+        bare = "0"
+    elif negative := _NEGATIVE.fullmatch(bare):
         bare = f"-{negative[1] or negative[2]}"
     digits, suffix = amount.groups() if (amount := _AMOUNT.fullmatch(bare)) else ("", "")
     power = f"e{POWERS[suffix]}" if suffix else ""
     values = {
         mark: float(re.sub(rf"[^-+\de{mark}]", "", digits).replace(mark, ".") + power)
         for mark, syntax in _SYNTAX.items()
-        if syntax.fullmatch(digits) and not (power and "e" in digits)
+        if syntax.fullmatch(digits) and digits.count(mark) < 2 and not (power and "e" in digits)
     }
-    return {".": values["."]} if len(set(values.values())) > 1 and text[0] in "$£" else values
+    usual = "." if text.lstrip("-(")[:1] in "$£" else "," if text.endswith(" €") else None
+    return {usual: values[usual]} if usual and len(set(values.values())) > 1 else values
 
 
 def decimal_mark(cells: Iterable[str], doubted: str) -> str | None:
@@ -58,6 +63,9 @@ def decimal_mark(cells: Iterable[str], doubted: str) -> str | None:
 
 def to_number(text: str, mark: str | None) -> float | None:
     """The cell's value: NaN for a gap, `None` for a word, and a `ValueError` if it is unclear."""
+    if mark == "." and "_" not in text:
+        with contextlib.suppress(ValueError):  # The common case, twenty times as fast.
+            return float(text)
     values = readings(text)
     if mark not in values and len(set(values.values())) > 1:
         raise ValueError(
