@@ -108,7 +108,7 @@ def columns_of(
         last = f"took the last column, {targets[0]!r:.40}, as the target"
         warnings.warn(f"{table.path}: {last}; see --target", stacklevel=2)
     table.report({"inputs": inputs, "target": targets, "groups": groups})
-    x, y, rest = spread(table.frame[inputs]), spread(table.frame[targets]), table.frame[groups]
+    x, y = (spread(table.frame.loc[:, names]) for names in (inputs, targets))
     if [*x, *y] != inputs + targets:
-        table = dataclasses.replace(table, frame=pd.concat([x, y, rest], axis="columns"))
+        table = dataclasses.replace(table, frame=pd.concat([x, y, table.frame[groups]], axis=1))
     return Columns(table, [*x], [*y])

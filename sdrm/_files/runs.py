@@ -106,11 +106,7 @@ def read_runs(
         (known,) = sizes.values()
         sizes = {role: sizes.get(role, product / known) for role in ("params", "tokens")}
     if "size" in sizes and not grouping and not chosen.get("size"):
-        # Each named run that has a curve of its own is fitted apart.
-        counts = {n: table.text(n).nunique() for n in table.names if _RUN.fullmatch(key(n))}
-        curves = (n for n in counts if all(table.text(n)) and 1 < counts[n] <= len(loss) / 3)
-        curves = [n for n in curves if table.frame.groupby(n)[columns["size"]].nunique().max() > 2]
-        grouping = sorted(curves, key=lambda name: -counts[name])[:1]
+        grouping = _runs(table, sizes["size"])
     whole.report({role: [name] for role, name in columns.items()} | {"groups": grouping}, *notes)
     labels = zip(*map(table.complete_labels, grouping), strict=True)
     names = np.array([", ".join(parts) for parts in labels] or [""] * len(loss))
@@ -126,6 +122,13 @@ def read_runs(
     return RunTable(columns, groups, int(usable - kept.sum()))
 
 
+def _runs(table: Table, size: np.ndarray) -> list[str]:
+    """The column that names the most runs, if they each have a curve along the size."""
+    runs = {n: len({*table.text(n)}) for n in table.names if _RUN.fullmatch(key(n))}
+    points = {n: len({*zip(table.text(n), size, strict=True)}) for n in runs if all(table.text(n))}
+    return sorted((n for n in points if 2 < 2 * runs[n] < points[n]), key=lambda n: -runs[n])[:1]
+
+
 def _columns(
     table: Table, chosen: Mapping[str, str | None], groups: list[str], by_compute: bool
 ) -> dict[str, str]:
@@ -138,13 +141,13 @@ def _columns(
     taken = {*groups, *found.values(), *{"X"} & {*table.row_numbers()}}  # R calls row names X.
     free = [name for name in table.names if name not in taken and table.share_of_words(name) <= 0.5]
     # A loss that was measured only once or twice has no curve.
-    counts = {name: table.frame[name].count() for name in free if "loss" in key(name)}
+    counts = {name: len(table.frame[name].dropna()) for name in free if "loss" in key(name)}
     free = [name for name in free if counts.get(name, 3) >= min(3, max(counts.values(), default=0))]
     letter = [name for name in free if name.upper() == "L"]
     loss = found.get("loss") or _guess(table, free, "loss").get("loss")
     loss = loss or table.column("loss", *letter, "value", hint="; choose one with --loss")
     # Trackers log some columns only on other rows than the loss.
-    filled = table.frame.loc[table.frame[loss].notna().to_numpy()].count()
+    filled = table.frame.loc[table.frame[loss].notna().to_numpy()].count().to_dict()
     free = [name for name in free if name != loss and 2 * filled[name] >= filled[loss]]
 
     def pair() -> list[str]:

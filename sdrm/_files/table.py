@@ -151,7 +151,7 @@ class Table:
     def complete_labels(self, name: str) -> np.ndarray:
         """As `labels`, but a gap is refused."""
         if (gaps := (labels := self.labels(name)).isna().to_numpy()).any():
-            cell = self.text(name)[gaps].iloc[0]
+            cell = self.text(name).iloc[gaps.argmax()]
             hint = f"; if {cell!r} is a label, give --keep-na" * bool(cell)
             raise self.fault(name, gaps, f"the value is missing{hint}")
         return labels.to_numpy(str)

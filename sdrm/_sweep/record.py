@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -138,10 +138,10 @@ def _parts(layer: AbstractLayer, prefix: str) -> Iterator[tuple[str, object]]:
 
 
 def _details(
-    part: object, address: Address, covered: Collection[Address], dtype: np.dtype
+    part: Any, address: Address, covered: Collection[Address], dtype: np.dtype
 ) -> Iterator[tuple[Address, str | AnyArray]]:
     """All else that a layer holds, as text or as numbers. A user's own may hold anything."""
-    inner = {}
+    inner, function = {}, part if callable(part) else None
     if part is None or address in covered:
         return
     if isinstance(part, ListedSpectrum):
@@ -153,12 +153,12 @@ def _details(
         inner = part if isinstance(part, Mapping) else dict(enumerate(part))
     elif eqx.is_array_like(part):
         yield address, np.asarray(part)
-    elif not callable(part):
+    elif function is None:
         yield address, re.sub(r" at 0x\w+", "", str(part))
-    if callable(part):
+    if function is not None:
         try:
             with np.errstate(all="ignore"):
-                values = np.asarray(part(jax.device_put(_FAR_POINTS.astype(dtype))), dtype)
+                values = np.asarray(function(jax.device_put(_FAR_POINTS.astype(dtype))), dtype)
             yield (*address, "values"), values
         except Exception:  # It is no function of one array.
             yield address, getattr(part, "__qualname__", type(part).__name__)

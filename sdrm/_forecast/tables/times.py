@@ -2,6 +2,7 @@
 
 import re
 from datetime import date
+from typing import Any
 
 import pandas as pd
 
@@ -29,7 +30,7 @@ def days(text: str, order: str, earliest: int) -> float:
     if found := _IN_ANY_ORDER.match(text):
         year, month, day = (found[order.index(part) + 1] for part in "ymd")
         text = f"{'20' * short}{year}-{month:0>2}-{day:0>2}{text[found.end() :]}"
-    moment = pd.Timestamp(text.upper() if _DATE.match(text) else "no date")
+    moment: Any = pd.Timestamp(text.upper() if _DATE.match(text) else "no date")
     moment = moment.replace(year=(moment.year - earliest) % 100 + earliest) if short else moment
     # Databases write the first and the last year for "never".
     return moment.timestamp() / 86_400 if 1 < moment.year < 9999 else float("nan")
