@@ -21,7 +21,7 @@ Inputs: TypeAlias = Any
 Scaling = Literal["none", "standard", "rank"]
 
 SCALINGS = {"none": "as they are", "standard": "standardized", "rank": "replaced by their ranks"}
-_MOST_CATEGORIES, _MOST_WORDS, _MOST_NGRAMS = 1000, 300, 1000
+_MOST_CATEGORIES, _MOST_WORDS, _MOST_NGRAMS = 1000, 300, 500
 # Ranks span this much, which weighs a number like a category.
 _RANK_SPAN = 3.0
 _CYCLES_IN_DAYS = np.array([365.2425, 7, 1])

@@ -1,5 +1,6 @@
 """Reading one cell as a date or a length of time. Cell by cell, pandas reaches any year."""
 
+import functools
 import re
 from datetime import date
 from typing import Any
@@ -22,6 +23,7 @@ _RESPELLED = {
 _CLOCK = re.compile(r"(\d+):(\d\d|\d+(?=:))(?::([\d.]+))? ?(?:([ap])\.?m\.?)?")
 
 
+@functools.lru_cache(2**15)  # Each candidate of a forecast reads the column again.
 def days(text: str, order: str, earliest: int) -> float:
     """Days since 1970. `order` is that of 3/4/21, whose year is `earliest` at the least."""
     for pattern, spelling in _RESPELLED.items():
