@@ -55,15 +55,18 @@ class Backend(NamedTuple):
         arrays = cast(arrays, self.dtype)
         return function(*(jax.device_put(arrays, self.device) if self.device else arrays), **static)
 
-    def on_host(self, function: Callable[..., Result], /, *arrays: PyTree, **static: Any) -> Result:
-        """A step of the call, on concrete arrays, left as NumPy's in double precision."""
+    def on_host(
+        self, function: Callable[..., Result], /, *arrays: PyTree, widen: bool = True, **static: Any
+    ) -> Result:
+        """A step of the call, on concrete arrays, left as NumPy's, by default in float64."""
 
-        def widen(leaf: Array) -> np.ndarray | Array:
+        def read(leaf: Array) -> np.ndarray | Array:
             kind = getattr(getattr(leaf, "dtype", None), "kind", None)  # Random keys have none.
-            return np.asarray(leaf, {"f": float, "c": complex}.get(kind)) if kind else leaf
+            wide = {"f": float, "c": complex}.get(kind or "") if widen else None
+            return np.asarray(leaf, wide) if kind else leaf
 
         with xp.numpy_route(result=self.dtype):
-            return function(*jax.tree.map(widen, arrays), **static)
+            return function(*jax.tree.map(read, arrays), **static)
 
     def put(self, tree: Result) -> Result:
         """NumPy's arrays as the call's own. Inside a caller's `jit` they stay concrete."""

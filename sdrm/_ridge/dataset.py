@@ -303,7 +303,10 @@ def _one_hot(labels: np.ndarray) -> np.ndarray:
     if labels.dtype.kind == "O" and _is_text(labels):
         for row, label in enumerate(labels.flat):
             if not isinstance(label, str):
-                raise ValueError(f"y must be a label in every row, got {label!r} at row {row}")
+                raise ValueError(
+                    f"y must be a label in every row, got {label!r} at row {row}, among text; "
+                    "drop the rows that have none, and make the others text, as with y.astype(str)"
+                )
     if labels.dtype.kind == "f":
         _require_finite("y", labels)
     names, codes = np.unique(labels.ravel(), return_inverse=True)

@@ -6,7 +6,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from sdrm._backend import namespace as xp
 from sdrm._backend.arguments import as_float, cast, common_dtype
-from sdrm._backend.dispatch import choose, compiled, dispatched, eager
+from sdrm._backend.dispatch import choose, compiled, dispatched
 from sdrm._backend.rules import NON_NEGATIVE, Numbers, screen
 from sdrm._results import AbstractResult
 from sdrm._ridge.dataset import Dataset, KernelLike, prepare
@@ -142,7 +142,7 @@ def estimate_risk(
 
     # Even on the host this keeps the dtype, whose round-off the result reports.
     if backend.small:
-        found = backend.put(eager(estimate)(*jax.tree.map(np.asarray, (data, ridge))))
+        found = backend.put(backend.on_host(estimate, data, ridge, widen=False))
     else:
         found = estimate(data, ridge)
     return RiskEstimate(**found, kernel=data.kernel)

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import sdrm
 from sdrm._forecast.tables.columns import classify
-from sdrm._ridge import predictor
+from sdrm._ridge import blocks, iterative, predictor
 
 PILOT = 300
 
@@ -157,7 +157,8 @@ def test_every_solver_gives_the_textbook_fit(monkeypatch, kernel, most_factored,
     bordered = np.block([[gram + 0.2 * np.eye(200), np.ones((200, 1))], [np.ones(200), 0]])
     solved = np.linalg.solve(bordered, np.vstack([y, [0, 0]]))
     monkeypatch.setattr(predictor, "_MOST_FACTORED", most_factored)
-    monkeypatch.setattr(predictor, "_BLOCK", 64)
+    for module in blocks, iterative:
+        monkeypatch.setattr(module, "BLOCK", 64)
     fit = predictor.fit_ridge(kernel, csr_array(x) if sparse else x, y, 1e-3, True)
     tolerance = 1e-9 if most_factored > 200 else 5e-3
     np.testing.assert_allclose(fit(x), gram @ solved[:-1] + solved[-1], atol=tolerance)

@@ -264,3 +264,9 @@ def test_compiled_and_plain_calls_agree():
 
     for compiled, plain in zip(jax.jit(fields)(x), fields(x), strict=True):
         np.testing.assert_allclose(compiled, plain, rtol=1e-8)
+
+
+def test_centring_wide_rows_is_noted_in_either_precision(precision):
+    x = np.random.default_rng(1).normal(size=(200, 600))
+    risk = sdrm.estimate_risk(x - x.mean(0), np.eye(2)[np.arange(200) % 2] - 0.5)
+    assert any("intercept" in note for note in risk.notes)
