@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -72,3 +73,12 @@ assert all(jax.config.values[name] == value for name, value in before.items())
 print(jax.numpy.ones(1).dtype)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "float32"
+
+
+def test_few_files_ask_whether_numpy_runs():
+    asking = [
+        path.parent.name
+        for path in (ROOT / "sdrm").rglob("*.py")
+        if re.search("uses_numpy|numpy_route", path.read_text(encoding="utf-8"))
+    ]
+    assert len(asking) <= 10 and set(asking) == {"_backend", "free"}
