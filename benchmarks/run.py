@@ -9,6 +9,8 @@ from pathlib import Path
 
 SCRIPTS = (
     "learning_curves",
+    "large_work",
+    "compile_waits",
     "first_call",
     "simulation",
     "streaming",

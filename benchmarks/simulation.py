@@ -81,38 +81,6 @@ def large_fits() -> None:
     print(f"its products and factorizations, timed alone, are {share:.0%} of its time")
 
 
-def many_small_fits(dim: int = 96, width: int = 72, samples: int = 48, trials: int = 1024) -> None:
-    k, ridges = np.arange(1.0, dim + 1), np.geomspace(1e-4, 1, 8)
-    task, layers = sdrm.Task.from_spectrum(k**-1.2, k**-1.6, noise=0.1), [sdrm.GaussianLayer(width)]
-
-    def trial(key):
-        """The excess errors alone, from normals drawn in float32 as ours are."""
-        shapes = (samples, dim), (dim, width), (samples,)
-        white, weights, noise = (
-            jax.random.normal(own, shape, jnp.float32).astype(float)
-            for own, shape in zip(jax.random.split(key, 3), shapes, strict=True)
-        )
-        features = weights * k[:, None] ** -0.6 / width**0.5
-        h, y = white @ features, white @ k**-0.8 + 0.1**0.5 * noise
-        values, basis = jnp.linalg.eigh(h @ h.T)
-        duals = basis @ ((y @ basis)[:, None] / (values[:, None] + samples * ridges))
-        return jnp.sum((features @ (h.T @ duals) - k[:, None] ** -0.8) ** 2, 0)
-
-    @jax.jit
-    def plain(key):
-        return jax.vmap(trial)(jax.random.split(key, trials)).mean(0)
-
-    def simulate():
-        return sdrm.simulate(task, samples, ridges, layers, key=0, trials=trials, decompose=False)
-
-    ours, theirs = warm(simulate, 5), warm(lambda: plain(jax.random.key(0)), 5)
-    gap = np.mean(abs(simulate().mean.excess_error / plain(jax.random.key(0)) - 1))
-    print(
-        f"{trials:,} small trials at {len(ridges)} ridges: {ours:.2f} s, {ours / theirs:.2f} times "
-        f"as long as a plain vmap; their means differ by {gap:.1%}"
-    )
-
-
 def first_curves() -> None:
     for route, along in itertools.product(("chosen", "compiled"), ("samples", "width")):
         one, twenty = (
@@ -129,7 +97,6 @@ def main() -> None:
     jax.config.update("jax_enable_x64", True)
     print(machine())
     large_fits()
-    many_small_fits()
     first_curves()
 
 
