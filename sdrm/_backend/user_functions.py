@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from sdrm._backend.arguments import replaced
+from sdrm._backend.arguments import as_float, replaced
 from sdrm._backend.dispatch import call_jax
 from sdrm._backend.rules import is_traced
 
@@ -56,3 +56,16 @@ def apply_elementwise(function: Callable[..., Any], values: Any, *rest: Any) -> 
 
         like = jax.ShapeDtypeStruct(values.shape, values.dtype)
         return jax.pure_callback(callback, like, values, *rest, vmap_method="broadcast_all")
+
+
+def identified(
+    function: Callable[..., Any], use: Callable[..., Any], *examples: ArrayLike
+) -> tuple[Callable[..., Any], Array]:
+    """As `comparable`, by the program of one `use`; and a 1 that is traced if its closure is."""
+    # New lambdas, since JAX remembers the trace of a function that it has seen.
+    tracers = [*filter(is_traced, jax.make_jaxpr(lambda *x: use(*x))(*examples).consts)]
+    if tracers:
+        return _Identified(object(), function), jax.numpy.where(False, tracers[0].sum(), 1.0)
+    program = jax.jit(lambda *x: use(*x)).lower(*examples).as_text()
+    identity = (program, object() if "callback" in program else None)
+    return _Identified(identity, function), as_float("one", 1)
