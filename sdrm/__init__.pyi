@@ -22,8 +22,10 @@ from ._model.layers import StructuredNoiseLayer as StructuredNoiseLayer
 from ._model.mixture import Mixture as Mixture
 from ._model.optimizers import SGD as SGD
 from ._model.optimizers import AbstractOptimizer as AbstractOptimizer
+from ._model.optimizers import Dynamics as Dynamics
 from ._model.optimizers import GradientDescent as GradientDescent
 from ._model.optimizers import GradientFlow as GradientFlow
+from ._model.optimizers import Optax as Optax
 from ._model.prediction import EnsemblePrediction as EnsemblePrediction
 from ._model.prediction import Prediction as Prediction
 from ._model.prediction import Status as Status

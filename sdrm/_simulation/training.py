@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,21 +13,22 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from sdrm._backend import keys
 from sdrm._backend import namespace as xp
 from sdrm._backend.arguments import as_float, cast, common_dtype, replaced
-from sdrm._backend.arithmetic import divide_or
+from sdrm._backend.arithmetic import divide_or, safe_sqrt
 from sdrm._backend.dispatch import call_jax, dispatched, eager
 from sdrm._backend.operations import matmul
 from sdrm._backend.rules import NON_NEGATIVE, Numbers, Rule, is_traced, require, screen
 from sdrm._model.layers import AbstractLayer
+from sdrm._model.linear_rule import linearized
 from sdrm._model.model import Model, checked_model, grid_shape
-from sdrm._model.optimizers import AbstractOptimizer, checked_optimizer
+from sdrm._model.optimizers import AbstractOptimizer, Dynamics, RuleDynamics, dynamics_of
 from sdrm._model.spectrum import PowerLawSpectrum
 from sdrm._model.task import SphereTask, Task
 from sdrm._numerics.samplers import Sampler, entry_sampler
 from sdrm._results import AbstractResult, AbstractTrials
 from sdrm._ridge.solve import Design
 from sdrm._simulation.grid import Size, Trials, run_grid
-from sdrm._simulation.layered import LayeredProblem
-from sdrm._simulation.problem import AbstractLearner, AbstractProblem, Statistics
+from sdrm._simulation.layered import Data, Features, LayeredProblem
+from sdrm._simulation.problem import AbstractLearner, AbstractProblem, Errors, Statistics
 from sdrm._simulation.simulate import MEMORY_LIMIT, TEST_SAMPLES, over_trials
 from sdrm._simulation.sizes import drawn_dimension, sizes_of
 
@@ -79,45 +81,48 @@ def simulate_training(
     longest. A flow is solved exactly instead. A run that overflows has the error `inf`.
 
     Traceable at static sizes, steps and batch sizes; only a flow has reverse derivatives.
-    `samples=inf` is for `SGD` alone, and `decompose` for the other two. The remaining arguments are
-    those of `predict_training` and `simulate`.
+    `samples=inf` needs batches, and `decompose` needs none. An `Optax` rule need not be linear; its
+    weights are a vector, in the last layer's features or else the inputs' eigenbasis. The remaining
+    arguments are those of `predict_training` and `simulate`.
     """
     model = checked_model(task, samples, features, None)
     ridge = as_float("ridge", ridge, NON_NEGATIVE)
-    schedule = checked_optimizer(optimizer)._schedule()
-    if not math.prod(shape := grid_shape(model, ridge=ridge, **vars(optimizer))):
+    dynamics = dynamics_of(optimizer)
+    if not math.prod(shape := grid_shape(model, ridge=ridge, **dynamics.numbers)):
         raise ValueError(f"there is nothing to simulate on a grid of shape {shape}")
-    if decompose and schedule.batch is not None:
-        raise ValueError("decompose is for GradientFlow and GradientDescent, not for SGD")
+    if decompose and dynamics.stochastic:
+        raise ValueError("decompose is for runs on all the samples, not for SGD")
     options = Trials.checked(key, trials, decompose, memory_limit, progress)
-    steps, batch = (_counts(optimizer, name) for name in ("steps", "batch_size"))
-    model, ridge, schedule = cast((model, ridge, schedule), common_dtype(model, ridge, schedule))
+    steps = _counts("steps", dynamics.length) if dynamics.discrete else None
+    batch = _counts("batch_size", dynamics.batch) if dynamics.stochastic else None
+    model, ridge, dynamics = cast((model, ridge, dynamics), common_dtype(model, ridge, dynamics))
     ridge, ridge_fault = eager(screen)(ridge, NON_NEGATIVE)
-    schedule, fault = eager(type(schedule).screened)(schedule)
+    dynamics, fault = eager(Dynamics._screened)(dynamics)
 
     given = model.layers[-1].width
     one_pass = not is_traced(given) and bool(np.isinf(np.asarray(given)).any())
     if one_pass:
         model, dim = _streaming(model, batch, dim)
     sizes, structure = sizes_of(model, entry_sampler(entries), dim, test_samples)
-    if steps is None or schedule.rate is None:
-        learner = Flow(ridge, schedule.length)
-    else:
-        learner = Stepped(ridge, schedule.rate, steps, batch, one_pass=one_pass)
-    statistics = run_grid(
-        [_streamed(x) if one_pass else x for x in sizes], structure, learner, options
-    )
-    if one_pass:
-        statistics["train_error"] = statistics["excess_error"] + np.array([0, 1], ridge.dtype)
+    learner = Flow(ridge, dynamics.length)
+    if steps is not None:
+        learner = Stepped(ridge, dynamics.rate, steps, batch, one_pass)
+    if isinstance(dynamics, RuleDynamics):
+        if isinstance(model.task, SphereTask):
+            # A kernel has no weights of its own, and only a linear rule does not need them.
+            fault = fault + 0 * linearized(dynamics, ridge.dtype).increments.sum()
+        noises = eager(screen)(model.task.noise, NON_NEGATIVE)[0]
+        learner = replaced(learner, rule=dynamics.rule, noises=noises, averages=dynamics.average)
+    if one_pass or isinstance(dynamics, RuleDynamics):
+        sizes = [_with_weights(size, one_pass) for size in sizes]
+    statistics = run_grid(sizes, structure, learner, options)
     mean, stderr = _summary(statistics, model.task.noise, (fault, ridge_fault))
     return TrainingSimulation(
         SimulatedTrainingErrors(**mean), SimulatedTrainingErrors(**stderr), options.number
     )
 
 
-def _counts(optimizer: AbstractOptimizer, name: str) -> np.ndarray | None:
-    if (value := getattr(optimizer, name, None)) is None:
-        return None
+def _counts(name: str, value: Array) -> np.ndarray:
     if is_traced(value):
         raise ValueError(f"{name} must be concrete to be simulated, not traced")
     require(name, value, _WHOLE)
@@ -143,20 +148,36 @@ def _streaming(model: Model, batch: np.ndarray | None, dim: int | None) -> tuple
     return with_samples(int(batch.max())), dim
 
 
-class _Streamed(LayeredProblem):
-    """A stream's weights stand on the drawn modes, since it keeps no rows to expand them in."""
+class _Weighted(LayeredProblem):
+    """Weights on the drawn modes, for a stream that keeps no rows or a rule that is not linear.
+
+    Unless it is a stream, each row has a column of its own for the modes beyond those.
+    """
+
+    stream: bool = eqx.field(static=True, kw_only=True)
 
     @property
     def _is_kernel(self) -> bool:
         return False
 
+    def design(self, data: Data, features: Features) -> tuple[Design, Array | None]:
+        design, stray = super().design(data, features)
+        if self.stream or self.hidden_trace is None or self.layers:
+            return design, stray
+        own = xp.diag(safe_sqrt(self.hidden_trace) * self.row_scales[:, 0])
+        return design._replace(matrix=xp.concatenate([design.matrix, own], 1)), stray
 
-def _streamed(size: Size) -> Size:
+    def errors(self, coefficients: Array, data: Data, features: Features) -> Errors:
+        return super().errors(coefficients[: (len(self.spread), *self.widths)[-1]], data, features)
+
+
+def _with_weights(size: Size, stream: bool) -> Size:
     def build() -> tuple[AbstractProblem, Array]:
         problem, fault = size.build()
-        return _Streamed(**vars(problem)), fault
+        layered = isinstance(problem, LayeredProblem)
+        return _Weighted(**vars(problem), stream=stream) if layered else problem, fault
 
-    return size._replace(build=build, family=None)
+    return size._replace(build=build, family=None if stream else size.family)
 
 
 @dispatched()
@@ -192,17 +213,25 @@ class Flow(AbstractLearner):
         weights = matmul(vectors, (filters[..., None] * along[:, None]).reshape(len(values), -1))
         if dual and not design.is_gram:
             weights = matmul(matrix.T, weights)
-        return _with_train_error(design, weights.reshape(columns, -1, 2))
+        weights = weights.reshape(columns, -1, 2)
+        return weights, _train_error(design, weights)
 
 
 class Stepped(AbstractLearner):
-    """Optax's SGD, on batches or all the rows. Settings that differ only in steps share a run."""
+    """Optax's steps, on batches or all the rows. Settings that differ only in steps share a run.
+
+    A user's `rule` may not be linear, so it is run on the labels with their noise and with its
+    negative. Half the sum and half the difference of those runs give the same mean squared errors.
+    """
 
     ridges: Float[Array, "..."]
     rates: Float[Array, "..."]
     steps: Int[Array | np.ndarray, "..."]
     batches: Int[Array | np.ndarray, "..."] | None
     one_pass: bool = eqx.field(static=True)
+    rule: Callable[[], Any] | None = eqx.field(static=True, default=None)
+    noises: Float[Array, "..."] | None = None
+    averages: Float[Array, "..."] | None = None
     # From `suited_to`: the settings that are run, the steps at which they stop, each setting's
     # place among the two, and the largest batch.
     plan: tuple[Array, Array, Array, Array] | None = None
@@ -212,8 +241,12 @@ class Stepped(AbstractLearner):
     def compiled(self) -> bool:
         return self.one_pass
 
+    @property
+    def _numbers(self) -> tuple[Array | np.ndarray | None, ...]:
+        return self.ridges, self.rates, self.batches, self.noises, self.averages
+
     def suited_to(self, problem: AbstractProblem, platform: str) -> "Stepped":
-        numbers = jax.tree.leaves((self.ridges, self.rates, self.batches))
+        numbers = jax.tree.leaves(self._numbers)
         known = [np.arange(len(self.steps)) if is_traced(x) else np.asarray(x) for x in numbers]
         _, runs, run_of = np.unique(np.stack(known, 1), True, True, axis=0)
         stops, stop_of = np.unique(self.steps, return_inverse=True)
@@ -226,23 +259,28 @@ class Stepped(AbstractLearner):
         design = problem.design(data, features)[0]
         if not self.one_pass:
             # The draws need no program, so models with equal shapes share this one.
-            return call_jax(_compiled_run, self, design, key)
+            tested, live = call_jax(_compiled_run, self, design, key)
+            return tested, _train_error(design, live)
 
         def fresh(step: Array) -> Design:
             return problem.design(problem.draw_data(keys.fold_in(key, step), None), features)[0]
 
-        return self._run(design, key, fresh)
+        tested, live = self._run(design, key, fresh)
+        # Every batch is new, so the training error is the live weights' test error.
+        excess = sum(xp.sum(x**2, 0) for x in problem.errors(live, data, features))
+        return tested, {"train_error": excess + xp.stack([problem.unseen, 1 + 0 * problem.unseen])}
 
     def _run(
         self, design: Design, key: keys.Key | None, fresh: Callable[[Array], Design] | None = None
-    ) -> tuple[Array, Statistics]:
+    ) -> tuple[Array, Array]:
+        """The weights that are tested, and the live ones."""
         import optax
 
         assert self.plan is not None
         runs, stops, run_of, stop_of = self.plan
         rows, columns = design.matrix.shape
 
-        def gradient(weights: Weights, step: Array, size: Array | None) -> Weights:
+        def gradient(weights: Weights, step: Array, size: Array | None, mix: Array) -> Weights:
             """Of half the mean squared error. For a kernel, in the space of its functions."""
             matrix, labels, shares, index = design.matrix, design.labels, 1 / rows, jnp.arange(rows)
             if fresh is not None:
@@ -255,39 +293,48 @@ class Stepped(AbstractLearner):
                 matrix, labels = matrix[index], labels[index]
             if size is not None:
                 shares = (jnp.arange(self.largest) < size)[:, None] * (design.samples / rows / size)
-            misfit = (matmul(matrix, weights) - labels) * shares
+            misfit = (matmul(matrix, weights) - matmul(labels, mix)) * shares
             if design.is_gram:
                 return jnp.zeros_like(weights).at[index].add(misfit)
             return matmul(misfit.T, matrix).T
 
-        def run(ridge: Array, rate: Array, size: Array | None) -> Float[Array, "stops columns 2"]:
-            optimizer = optax.chain(optax.add_decayed_weights(ridge), optax.sgd(rate))
+        def run(ridge: Array, rate: Array, size: Array | None, noise: Any, average: Any) -> tuple:
+            own = optax.sgd(rate) if self.rule is None else self.rule()
+            optimizer = optax.chain(optax.add_decayed_weights(ridge), own)
+            mix = unmix = jnp.eye(2, dtype=ridge.dtype)
+            if noise is not None:
+                signs = jnp.array([[1, 1], [1, -1]], ridge.dtype)
+                scales = jnp.stack([jnp.ones_like(noise), safe_sqrt(noise)])
+                mix, unmix = scales[:, None] * signs, divide_or(signs, 2 * scales, 0.0)
 
-            def advance(step: Array, state: tuple[Weights, PyTree]) -> tuple:
-                weights, memory = state
-                updates, memory = optimizer.update(gradient(weights, step, size), memory, weights)
-                return optax.apply_updates(weights, updates), memory
+            def advance(step: Array, state: tuple[Weights, Weights, PyTree]) -> tuple:
+                mean, weights, memory = state
+                update = jax.vmap(optimizer.update, (1, 0, 1), (1, 0))
+                updates, memory = update(gradient(weights, step, size, mix), memory, weights)
+                weights = optax.apply_updates(weights, updates)
+                mean = weights if average is None else mean + (1 - average) * (weights - mean)
+                return mean, weights, memory
 
-            def stretch(state: tuple[Weights, PyTree], ends: tuple[Array, Array]) -> tuple:
+            def stretch(state: tuple[Weights, Weights, PyTree], ends: tuple[Array, Array]) -> tuple:
                 state = jax.lax.fori_loop(*ends, advance, state)
-                return state, state[0]
+                return state, matmul(jnp.stack(state[:2]), unmix)
 
             start = jnp.zeros((columns, 2), design.matrix.dtype)
             ends = (jnp.pad(stops[:-1], (1, 0)), stops)
-            return jax.lax.scan(stretch, (start, optimizer.init(start)), ends)[1]
+            return jax.lax.scan(stretch, (start, start, jax.vmap(optimizer.init, 1)(start)), ends)
 
-        chosen = jax.tree.map(lambda x: x[runs], (self.ridges, self.rates, self.batches))
-        weights = jnp.moveaxis(jax.vmap(run)(*chosen)[run_of, stop_of], 0, 1)
+        chosen = jax.tree.map(lambda x: x[runs], self._numbers)
+        weights = jnp.moveaxis(jax.vmap(run)(*chosen)[1][run_of, stop_of], 0, 2)
         # Capped, an overflow still squares to infinity, and never reads inf - inf on the way.
         cap = float(jnp.finfo(weights.dtype).max) ** 0.75
-        return _with_train_error(design, jnp.clip(jnp.nan_to_num(weights, nan=cap), -cap, cap))
+        tested, live = jnp.clip(jnp.nan_to_num(weights, nan=cap), -cap, cap)
+        return tested, live
 
 
 _compiled_run = eqx.filter_jit(Stepped._run)
 
 
-def _with_train_error(design: Design, weights: Array) -> tuple[Array, Statistics]:
-    fitted = matmul(design.matrix, weights.reshape(len(weights), -1)).reshape(
-        -1, *weights.shape[1:]
-    )
-    return weights, {"train_error": xp.mean((fitted - design.labels[:, None]) ** 2, 0)}
+def _train_error(design: Design, weights: Array) -> Statistics:
+    fitted = matmul(design.matrix, weights.reshape(len(weights), -1))
+    misfit = fitted.reshape(-1, *weights.shape[1:]) - design.labels[:, None]
+    return {"train_error": xp.mean(misfit**2, 0)}

@@ -12,7 +12,7 @@ from sdrm._backend.arguments import as_float, as_scalar, cast
 from sdrm._backend.rules import FINITE, NON_NEGATIVE, POSITIVE, Rule, is_traced, require
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import checked_model, grid_shape
-from sdrm._model.optimizers import AbstractOptimizer, checked_optimizer
+from sdrm._model.optimizers import AbstractOptimizer, RuleDynamics, dynamics_of
 from sdrm._model.spectrum import Spectrum
 from sdrm._model.task import Task
 from sdrm._results import AbstractResult
@@ -168,19 +168,20 @@ def regime(
         model, ridges = cast((model, as_float("ridge", ridge, NON_NEGATIVE)), np.float64)
         for layer in model.layers[: -1 if optimizer else None]:
             require("a regime's samples and widths", layer.width, POSITIVE)
-        numbers = {} if optimizer is None else vars(checked_optimizer(optimizer))
-        shape = grid_shape(model, ridge=ridges, **numbers)
+        dynamics = None if optimizer is None else cast(dynamics_of(optimizer), np.float64)
+        if isinstance(dynamics, RuleDynamics):
+            raise ValueError("a regime's slopes in time need a constant rate, not an optax rule")
+        shape = grid_shape(model, ridge=ridges, **(dynamics.numbers if dynamics else {}))
         warn_of_low_dimension(model, 2)
         *widths, sample_count = (np.asarray(layer.width) for layer in model.layers)
         point = (sample_count, functools.reduce(np.minimum, widths, np.inf), np.asarray(ridges))
         counts = as_scalar("members", members, _COUNT), as_scalar("bags", bags, _COUNT)
         subject = Subject(model, *cast(counts, np.float64))
         run = None
-        if optimizer is not None:
+        if dynamics is not None:
             if sample_correlation is not None or max(counts) > 1:
                 raise ValueError("an optimizer goes with no sample_correlation, members or bags")
-            schedule = cast(optimizer._schedule(), np.float64)
-            run = Run(*jax.device_get((subject, ridges, schedule)))
+            run = Run(*jax.device_get((subject, ridges, dynamics)))
             found = survey_run(run)._replace(slopes=slopes_of(run, shape))
         elif shape:
             found = jax.device_get(survey(subject, ridges, np.zeros(3)))
@@ -200,7 +201,7 @@ def regime(
     columns = [*names, *point, excess, *shares[:3], found.dof, *slopes]
     count = len(columns)
     if run is not None:
-        columns += [run.schedule.time, shares[3], found.slopes[3], found.asymptotic_slopes[3] + 0.0]
+        columns += [run.dynamics.time, shares[3], found.slopes[3], found.asymptotic_slopes[3] + 0.0]
     columns = [c if shape else c.item() for c in np.broadcast_arrays(*columns)]
     if run is None:
         return Regime(*columns, decay, subject)  # pyright: ignore[reportCallIssue]

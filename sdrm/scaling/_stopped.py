@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from sdrm._backend.arguments import replaced
-from sdrm._model.optimizers import Schedule
+from sdrm._model.optimizers import Dynamics
 from sdrm._theory.training.curves import prepare_training, training_errors
 from sdrm._theory.training.equations import PARTS
 from sdrm.scaling._survey import LIMITS, RESOLUTIONS, Subject, Survey, survey
@@ -24,20 +24,21 @@ _ENDLESS = 1e40
 class Run(NamedTuple):
     subject: Subject
     ridge: np.ndarray
-    schedule: Schedule
+    dynamics: Dynamics
 
 
 def survey_run(run: Run, stretch: np.ndarray | float = 1.0) -> Survey:
     """The survey of a run `stretch` times as long. Its fourth term is SGD's noise."""
-    schedule = run.schedule._replace(length=run.schedule.length * stretch)
-    mean = _errors(run._replace(schedule=schedule._replace(batch=None)), PARTS)
+    dynamics = replaced(run.dynamics, length=run.dynamics.length * stretch)
+    whole = replaced(dynamics, batch=np.array(np.inf), stochastic=False)
+    mean = _errors(run._replace(dynamics=whole), PARTS)
     excess = mean["excess_error"]
-    if schedule.batch is not None:
-        excess = _errors(run._replace(schedule=schedule))["excess_error"]
-    diverged = np.isinf(excess) & (schedule.rate is not None) & np.isfinite(schedule.length)
+    if dynamics.stochastic:
+        excess = _errors(run._replace(dynamics=dynamics))["excess_error"]
+    diverged = np.isinf(excess) & dynamics.discrete & np.isfinite(dynamics.length)
     with np.errstate(invalid="ignore", divide="ignore"):
         noise = np.where(diverged, np.inf, np.fmax(excess - mean["excess_error"], 0))
-        stopping = np.minimum(1 / (2 * schedule.time), 1e100)
+        stopping = np.minimum(1 / (2 * dynamics.time), 1e100)
     pairs = [("bias", "var_data"), ("var_features", "var_data_features"), PARTS[-2:]]
     terms = np.stack(np.broadcast_arrays(*(mean[a] + mean[b] for a, b in pairs), noise))
 
@@ -71,17 +72,15 @@ def slopes_of(run: Run, shape: tuple[int, ...]) -> np.ndarray:
     factors = [width] * (len(model.layers) - 1) + [samples]
     layers = [replaced(x, width=x.width * f) for x, f in zip(model.layers, factors, strict=True)]
     subject = run.subject._replace(model=model._replace(layers=tuple(layers)))
-    schedule = run.schedule._replace(length=run.schedule.length * length)
-    more, less = _errors(Run(subject, run.ridge * ridge, schedule))["excess_error"]
+    dynamics = replaced(run.dynamics, length=run.dynamics.length * length)
+    more, less = _errors(Run(subject, run.ridge * ridge, dynamics))["excess_error"]
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.log(more / less) / (2 * _STEP)
 
 
 def _errors(run: Run, parts: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
-    problem, backend = prepare_training(
-        run.subject.model, (run.ridge, *run.schedule[1:]), run.schedule
-    )
+    problem, backend = prepare_training(run.subject.model, run.ridge, run.dynamics)
     fields = ("excess_error", *parts)
     return jax.device_get(
-        backend.run(training_errors, problem, run.ridge, run.schedule, fields=fields)
+        backend.run(training_errors, problem, run.ridge, run.dynamics, fields=fields)
     )

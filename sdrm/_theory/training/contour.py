@@ -11,6 +11,9 @@ As v runs along the real line, z(v) sweeps a slit that holds those points, to an
 logarithmic scale at both ends. At Im v = π/2 it traces a circle on which the power is still
 bounded. So on the contour at Im v = π/4 the midpoint rule's error falls as exp(-π²/2h) with its
 step h, at all times at once. Only the upper half is kept, and only until the power has died away.
+
+Momentum is stable only in a thin strip about the slit. So for any other rule z = -top sin²(θ/2),
+and θ(v) = c asinh(ε sinh(v/2)) is logarithmic near 0, as before, and then keeps a height set by c.
 """
 
 import math
@@ -20,8 +23,9 @@ import numpy as np
 from jaxtyping import Array, Complex
 
 from sdrm._backend import namespace as xp
+from sdrm._backend.dispatch import bucket
 from sdrm._backend.rules import is_traced
-from sdrm._model.optimizers import Schedule
+from sdrm._model.optimizers import Dynamics
 
 # The logarithm of the most that the power may grow on the circle.
 _GROWTH = 2.0
@@ -29,6 +33,8 @@ _GROWTH = 2.0
 _LEAST_END, _PERIODS = 2.0, np.arange(-4, 4)
 # A coarser step than this leaves errors above 1e-3.
 _COARSEST = 0.6
+# The nodes of a thin contour: in a program, and at most.
+_TRACED_NODES, _MOST_NODES = 384, 1024
 
 
 class Contour(NamedTuple):
@@ -40,7 +46,7 @@ class Contour(NamedTuple):
 
 
 def contour_around(
-    top: Array, rate: Array | None, shortest: Array, longest: Array, many: bool
+    top: Array, dynamics: Dynamics, shortest: Array, longest: Array, many: bool
 ) -> Contour:
     """The contour for eigenvalues up to `top`, a stable rate, and times within the two given.
 
@@ -48,8 +54,8 @@ def contour_around(
     """
     double = xp.precision(top).bits == 64
     step, faded = (0.2, 28.0) if double else (0.35, 16.0)
-    longest = xp.maximum(longest, 0.1 / top)
-    if rate is None:
+    longest, rate = xp.maximum(longest, 0.1 / top), xp.stop_gradient(dynamics.rate)
+    if not dynamics.discrete:
         slit, beyond, ringing = 2 * top, top, xp.asarray(False)
     else:
         # SGD's second moments decay twice as fast as the weights, and never change sign.
@@ -76,6 +82,26 @@ def contour_around(
     return Contour(scale * (ends[..., :1] - swept), dz, h < _COARSEST)
 
 
+def thin_contour(top: Array, height: Array, time: Array) -> Contour:
+    """The contour for a rule that is stable up to that Im θ, and whose rates add up to `time`."""
+    c, step = height * (4 / np.pi), 0.25 if xp.precision(top).bits == 64 else 0.35
+    epsilon = xp.minimum(xp.sqrt(4 * _GROWTH / (top * time)) / c, 1)
+    length = 2 * (np.pi / c - xp.log(epsilon))
+    count = _TRACED_NODES
+    if not is_traced(length):
+        count = min(bucket(math.ceil(np.nan_to_num(length / step, nan=1))), _MOST_NODES)
+    v = length / count * xp.asarray(np.arange(count) + 0.5, length.dtype)
+    # Beyond this θ is linear in v, and sinh would overflow.
+    bent = xp.minimum(v, 30 - 2 * xp.log(epsilon))
+    half = bent / 2 - 0.125j * np.pi
+    inner = epsilon * xp.sinh(half)
+    root = xp.sqrt(1 + inner**2)
+    angle = c * (xp.arcsinh(inner) + (v - bent) / 2)
+    slope = -top / 4 * xp.sin(angle) * c * epsilon * xp.cosh(half) / root
+    h = length / count
+    return Contour(-top * xp.sin(angle / 2) ** 2, slope * (h / (2j * np.pi)), h < _COARSEST)
+
+
 def _sweep(v: Array, right: Array, left: Array) -> tuple[Array, Array]:
     """Periodic plateaus that rise at v = `right` and fall 2 `left` later, and their derivative."""
     right, left = right[..., None], left[..., None]
@@ -91,12 +117,12 @@ def _logistic(x: Array) -> Array:
     return xp.where(x.real > 0, 1, small) / (1 + small)
 
 
-def powers(schedule: Schedule, z: Array) -> Array:
+def powers(dynamics: Dynamics, z: Array) -> Array:
     """exp(zt) or (1 + rz)ᵏ. Between whole steps it is a polynomial, which has no cut."""
-    if schedule.rate is None:
-        return xp.exp(schedule.length * z)
-    x, whole = schedule.rate * z, xp.floor(xp.stop_gradient(schedule.length))
-    part = schedule.length - whole
+    if not dynamics.discrete:
+        return xp.exp(dynamics.length * z)
+    x, whole = dynamics.rate * z, xp.floor(xp.stop_gradient(dynamics.length))
+    part = dynamics.length - whole
     # The complex log1p loses a small x's real part.
     squared = xp.maximum(x.real * (2 + x.real) + x.imag**2, -1 + float(xp.finfo(part.dtype).eps))
     log = xp.log1p(squared) / 2 + 1j * xp.arctan2(x.imag, 1 + x.real)

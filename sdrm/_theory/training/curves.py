@@ -9,28 +9,28 @@ import numpy as np
 from jaxtyping import Array, Complex, Float, PyTree
 
 from sdrm._backend import namespace as xp
-from sdrm._backend.arguments import shape_of
+from sdrm._backend.arguments import replaced, shape_of
 from sdrm._backend.chunks import map_points
 from sdrm._backend.dispatch import Backend, compiled
-from sdrm._backend.rules import NON_NEGATIVE, screen
+from sdrm._backend.rules import FINITE, NON_NEGATIVE, screen
 from sdrm._model.model import Model, gridded
-from sdrm._model.optimizers import Schedule
+from sdrm._model.optimizers import Dynamics, LinearDynamics
 from sdrm._model.prediction import Status
 from sdrm._model.stages import GaussianStage, OrthogonalStage, StructuredStage
 from sdrm._theory.problem import Points, Problem, prepare
-from sdrm._theory.solve import solve
 from sdrm._theory.training.contour import contour_around, powers
 from sdrm._theory.training.edge import Edge, spectrum_edge
 from sdrm._theory.training.equations import (
-    READINGS,
     Fits,
+    Outcome,
     descent_errors,
-    read_fit,
+    fits_at,
     second_moment_factor,
     sgd_feedback,
     sgd_forcing,
     sgd_ridges,
 )
+from sdrm._theory.training.stepwise import Run
 
 # Settings taken at once, each with matrices over its pairs of nodes: for one time, and for many.
 _SETTINGS_AT_ONCE = (256, 32)
@@ -38,8 +38,6 @@ _SETTINGS_AT_ONCE = (256, 32)
 _CONTOUR_WORK = 2**10
 # The stages whose training curves have been compared with real runs.
 _CONFIRMED = (GaussianStage, OrthogonalStage, StructuredStage)
-# A draw whose top eigenvalue is this many spreads above the edge is about one in a hundred.
-_UNLUCKY = 2.0
 
 
 class Solved(NamedTuple):
@@ -51,12 +49,15 @@ class Solved(NamedTuple):
 
 
 def prepare_training(
-    model: Model, settings: PyTree, others: PyTree = ()
+    model: Model, settings: PyTree, dynamics: Dynamics | None = None, others: PyTree = ()
 ) -> tuple[Problem, Backend]:
-    """`prepare` with direct sums, where the model and `settings` fix the number of contours."""
+    """`prepare` with direct sums, where all but the length and `others` fix the contours."""
+    settings = (settings, dynamics and (dynamics.rate, dynamics.batch))
     work = _CONTOUR_WORK * math.prod(shape_of(gridded(model), settings))
     tables = (False,) * (len(model.layers) + 1)
-    problem, backend = prepare(model, tables, work, (settings, others), short=True)
+    # A thin contour comes too near the eigenvalues for a shortened spectrum to stand for them.
+    short = not isinstance(dynamics, LinearDynamics)
+    problem, backend = prepare(model, tables, work, (settings, dynamics, others), short)
     for layer, stage in zip(model.layers, problem.points.stages, strict=True):
         if type(stage) not in _CONFIRMED:
             raise ValueError(
@@ -71,15 +72,15 @@ def prepare_training(
 def training_errors(
     problem: Problem,
     ridge: Array,
-    schedule: Schedule,
+    dynamics: Dynamics,
     fields: tuple[str, ...],
     edge: Edge | None = None,
 ) -> dict[str, Array]:
     """The named errors, the test error and the status. `fields` includes the excess error."""
     edge = spectrum_edge(xp.stop_gradient(problem)) if edge is None else edge
-    given = (problem.points, ridge, schedule._replace(length=None), edge)
+    given = (problem.points, ridge, dynamics.rate, dynamics.batch, edge)
     settings = shape_of(given)
-    shape = np.broadcast_shapes(settings, schedule.length.shape)
+    shape = np.broadcast_shapes(settings, dynamics.length.shape)
     if not math.prod(shape):
         nothing = xp.zeros(shape, ridge.dtype)
         return dict.fromkeys((*fields, "test_error"), nothing) | {"status": nothing.astype(np.int8)}
@@ -90,10 +91,10 @@ def training_errors(
         lambda x: x.reshape(()) if x.size == 1 else xp.broadcast_to(x, settings).reshape(-1, 1),
         given,
     )
-    lengths = xp.broadcast_to(schedule.length, shape).transpose(order).reshape(rows, -1)
-    most = lengths.shape[1] * _SETTINGS_AT_ONCE[lengths.shape[1] > 1]
-    each = functools.partial(_rows, problem, fields)
-    found = map_points(each, (given, lengths), most)
+    lengths = xp.broadcast_to(dynamics.length, shape).transpose(order).reshape(rows, -1)
+    most = 1 if isinstance(dynamics, LinearDynamics) else _SETTINGS_AT_ONCE[lengths.shape[1] > 1]
+    each = functools.partial(_rows, problem, dynamics, fields, rows)
+    found = map_points(each, (given, lengths), most * lengths.shape[1])
     return {
         name: x.reshape([shape[axis] for axis in order]).transpose(np.argsort(order).tolist())
         for name, x in found.items()
@@ -102,84 +103,89 @@ def training_errors(
 
 def _rows(
     problem: Problem,
+    dynamics: Dynamics,
     fields: tuple[str, ...],
-    chunk: tuple[tuple[Points, Array, Schedule, Edge], Float[Array, "settings times"]],
+    rows: int,
+    chunk: tuple[tuple[Points, Array, Array, Array, Edge], Float[Array, "settings times"]],
 ) -> dict[str, Array]:
-    (points, ridge, schedule, edge), lengths = chunk
-    problem, schedule = problem._replace(points=points), schedule._replace(length=lengths)
-    (schedule, fault), (ridge, ridge_fault) = schedule.screened(), screen(ridge, NON_NEGATIVE)
-    endless = xp.isinf(schedule.length)
-    diverged = marginal = xp.asarray(False)
-    if schedule.rate is not None:
-        batch = np.inf if schedule.batch is None else schedule.batch
-        usual, unlucky = (
-            second_moment_factor(edge.top + x * edge.spread, ridge, schedule.rate, batch)
-            for x in (0, _UNLUCKY)
-        )
-        # The factor is close to 1 at a tiny rate too.
-        diverged = (usual >= 1) & (schedule.rate * (edge.top + ridge) > 0.5)
-        marginal = schedule.length * xp.log(unlucky) > np.log(2)
-        safe = xp.stop_gradient(0.5 / (edge.top + ridge))
-        schedule = schedule._replace(rate=xp.where(diverged, safe, schedule.rate))
-
-    time, top, rate = xp.stop_gradient((schedule.time, edge.top + ridge, schedule.rate))
-    longest = xp.max(xp.where(endless, 0, time), 1, keepdims=True)
-    shortest = xp.minimum(xp.min(time, 1, keepdims=True), longest)
-    z, dz, resolved = contour_around(top, rate, shortest, longest, lengths.shape[1] > 1)
-    # Only an endless run needs the fit at z = 0, which may be infinite.
-    solved, status, feedback = _solved(
-        problem, ridge, schedule, z, xp.any(endless, 1, keepdims=True)
-    )
-    finite = schedule._replace(length=xp.where(endless, 0, schedule.length))
-    weights = powers(jax.tree.map(lambda x: x[..., None], finite), z) * (dz / z)
-    found, final = (
-        _weighted(solved, ridge[..., None] + z, points.noise, weights, fields),
-        _final(solved),
-    )
-
-    diverged = diverged | (feedback >= 1)
-    marginal = marginal | (feedback * (1 + _UNLUCKY * edge.spread / points.trace) >= 1)
+    (points, ridge, rate, batch, edge), lengths = chunk
+    dynamics, fault = replaced(dynamics, length=lengths, rate=rate, batch=batch)._screened()
+    problem, (ridge, ridge_fault) = problem._replace(points=points), screen(ridge, NON_NEGATIVE)
     fault = sum(points.faults, fault + ridge_fault + problem.source.fault)
-    status = xp.where(resolved, status, Status.NOT_CONVERGED)
+    if isinstance(dynamics, LinearDynamics):
+        increments, faults = screen(dynamics.increments, FINITE, 0.0)
+        dynamics, fault = replaced(dynamics, increments=increments), fault + faults.sum()
+        run = Run.of(problem, ridge, dynamics, edge, rows)
+        found, status, diverged, marginal = run.outcome(dynamics, fields)
+    else:
+        found, status, diverged, marginal = _constant_rate(problem, ridge, dynamics, edge, fields)
+
     failed = ((status != Status.OK) & ~diverged) | xp.isnan(fault)
     status = xp.where(marginal & ~failed, Status.NEAR_DIVERGENCE, status)
     status = xp.where(
         xp.isnan(fault), Status.INVALID_INPUT, xp.where(diverged, Status.DIVERGED, status)
     )
 
-    def finished(name: str) -> Array:
-        value = xp.where(endless, final[name], found[name])
+    def finished(value: Array) -> Array:
         value = xp.where(diverged, np.inf, xp.where(value < 0, 0, value))
         return xp.where(failed, fault + np.nan, value)
 
-    results = {name: finished(name) for name in fields}
+    results = {name: finished(found[name]) for name in fields}
     results["test_error"] = results["excess_error"] + points.noise
     return results | {"status": xp.broadcast_to(status, lengths.shape).astype(np.int8)}
 
 
-def fits_at(problem: Problem, ridges: Array) -> tuple[Fits, Array]:
-    """The fits at complex ridges along a last axis, and the worst status among them."""
-    found = solve(*problem, xp.moveaxis(ridges, -1, 0), READINGS, read_fit)
-    status = found.pop("status")
-    # A failed node must not spoil the gradients that other settings share.
-    fits = {name: xp.moveaxis(xp.where(status == 0, x, 1), 0, -1) for name, x in found.items()}
-    return fits, status.max(0)
+def _constant_rate(
+    problem: Problem, ridge: Array, dynamics: Dynamics, edge: Edge, fields: tuple[str, ...]
+) -> Outcome:
+    """In closed form, at a cost that does not grow with the steps."""
+    points, endless = problem.points, xp.isinf(dynamics.length)
+    diverged = marginal = xp.asarray(False)
+    if dynamics.discrete:
+        usual, unlucky = (
+            second_moment_factor(top, ridge, dynamics.rate, dynamics.batch)
+            for top in (edge.top, edge.unlucky)
+        )
+        # The factor is close to 1 at a tiny rate too.
+        diverged = (usual >= 1) & (dynamics.rate * (edge.top + ridge) > 0.5)
+        marginal = dynamics.length * xp.log(unlucky) > np.log(2)
+        safe = xp.stop_gradient(0.5 / (edge.top + ridge))
+        dynamics = replaced(dynamics, rate=xp.where(diverged, safe, dynamics.rate))
+
+    time, top = xp.stop_gradient((dynamics.time, edge.top + ridge))
+    longest = xp.max(xp.where(endless, 0, time), 1, keepdims=True)
+    shortest = xp.minimum(xp.min(time, 1, keepdims=True), longest)
+    z, dz, resolved = contour_around(top, dynamics, shortest, longest, time.shape[1] > 1)
+    # Only an endless run needs the fit at z = 0, which may be infinite.
+    solved, status, feedback = _solved(
+        problem, ridge, dynamics, z, xp.any(endless, 1, keepdims=True)
+    )
+    finite = replaced(dynamics, length=xp.where(endless, 0, dynamics.length))
+    weights = powers(jax.tree.map(lambda x: x[..., None], finite), z) * (dz / z)
+    found = _weighted(solved, ridge[..., None] + z, points.noise, weights, fields)
+    final = _final(solved)
+    return Outcome(
+        {name: xp.where(endless, final[name], found[name]) for name in fields},
+        xp.where(resolved, status, Status.NOT_CONVERGED),
+        diverged | (feedback >= 1),
+        marginal | edge.runs_away(feedback, points.trace, dynamics.batch),
+    )
 
 
 def _solved(
-    problem: Problem, ridge: Array, schedule: Schedule, z: Array, settles: Array
+    problem: Problem, ridge: Array, dynamics: Dynamics, z: Array, settles: Array
 ) -> tuple[Solved, Array, Array]:
     """With the status, and SGD's K at w = 1, which must be below 1."""
     ridge, noise, rate, batch, settles = jax.tree.map(
-        lambda x: x[..., None], (ridge, problem.points.noise, *schedule[1:], settles)
+        lambda x: x[..., None], (ridge, problem.points.noise, dynamics.rate, dynamics.batch, settles)
     )
     z = xp.concatenate([z, xp.zeros_like(z[..., :1])], -1)
-    ridges = [*(() if batch is None else sgd_ridges(z, ridge, rate, batch)), ridge + z]
+    ridges = [*(sgd_ridges(z, ridge, rate, batch) if dynamics.stochastic else ()), ridge + z]
     asked = [xp.where((x == 0) & ~settles, z[..., :1], x) for x in ridges]
     together, status = fits_at(problem, xp.concatenate(xp.broadcast_arrays(*asked), -1))
     parts = {name: xp.split(x, len(ridges), -1) for name, x in together.items()}
     fits = [{name: x[i] for name, x in parts.items()} for i in range(len(ridges))]
-    if batch is None:
+    if not dynamics.stochastic:
         return Solved(fits[0], None), status, xp.zeros((), ridge.dtype)
     # With no finite size and no ridge, n is infinite and κ₁ is zero.
     fits[1]["dof_fit"] = xp.where(xp.isinf(fits[1]["dof_fit"]), 0, fits[1]["dof_fit"])

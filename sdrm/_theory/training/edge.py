@@ -30,6 +30,18 @@ class Edge(NamedTuple):
     top: Array
     spread: Array  # the Tracy-Widom scale: about how far one draw's top eigenvalue strays
 
+    @property
+    def unlucky(self) -> Array:
+        """The top eigenvalue of about one draw in a hundred."""
+        return self.top + 2 * self.spread
+
+    def runs_away(self, feedback: Array, trace: Array, batch: Array) -> Array:
+        """Whether SGD's noise, which feeds itself by the factor K on average, does in some runs.
+
+        K differs between draws of the data, and more between small batches of a few large modes.
+        """
+        return feedback * (1.05 + (2 * self.spread + self.top / batch) / trace) >= 1
+
 
 def spectrum_edge(problem: Problem) -> Edge:
     """The edge at each point. Only `top` has derivatives."""

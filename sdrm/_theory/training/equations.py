@@ -21,6 +21,7 @@ the two λ = -μ that solve q(μ) = w. The test error is fed likewise, with Σ f
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from jaxtyping import Array
 
@@ -28,6 +29,8 @@ from sdrm._backend import namespace as xp
 from sdrm._backend.arithmetic import divide, divide_or
 from sdrm._backend.operations import matmul
 from sdrm._theory.equations import Solution, errors
+from sdrm._theory.problem import Problem
+from sdrm._theory.solve import solve
 
 # One array for each of `READINGS`, with the nodes along its last axis.
 Fits = dict[str, Array]
@@ -47,6 +50,24 @@ READINGS = (
     *("kappa", "kappa_data", "equivalent_ridge", "dof_fit"),
     *("l", "a1", "a2", "kappa_n1", "kappa_n"),
 )
+
+
+class Outcome(NamedTuple):
+    """The errors of runs, the status of their solves, and whether all or some draws diverge."""
+
+    errors: dict[str, Array]
+    status: Array
+    diverged: Array
+    marginal: Array
+
+
+def fits_at(problem: Problem, ridges: Array) -> tuple[Fits, Array]:
+    """The fits at complex ridges along a last axis, and the worst status among them."""
+    found = solve(*problem, xp.moveaxis(ridges, -1, 0), READINGS, read_fit)
+    status = found.pop("status")
+    # A failed node must not spoil the gradients that other settings share.
+    fits = {name: xp.moveaxis(xp.where(status == 0, x, 1), 0, -1) for name, x in found.items()}
+    return fits, status.max(0)
 
 
 def read_fit(solved: Solution) -> Fits:

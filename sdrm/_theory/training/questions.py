@@ -8,21 +8,22 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from sdrm._backend import namespace as xp
-from sdrm._backend.arguments import as_float
+from sdrm._backend.arguments import as_float, replaced
 from sdrm._backend.derivatives import jvp
 from sdrm._backend.dispatch import compiled
 from sdrm._backend.rules import AT_LEAST_ONE_OR_INFINITE, NON_NEGATIVE, Numbers, screen
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.model import Model, checked_model, grid_shape
-from sdrm._model.optimizers import AbstractOptimizer, Schedule, checked_optimizer
+from sdrm._model.optimizers import AbstractOptimizer, Dynamics, LinearDynamics
 from sdrm._model.task import Task
 from sdrm._numerics.search import locate_crossing, locate_minimum
 from sdrm._theory.equivalence import warn_of_low_dimension
 from sdrm._theory.inverse import with_derivatives
 from sdrm._theory.problem import Problem
-from sdrm._theory.training.curves import fits_at, prepare_training, training_errors
+from sdrm._theory.training.curves import prepare_training, training_errors
 from sdrm._theory.training.edge import Edge, spectrum_edge
-from sdrm._theory.training.equations import sgd_feedback, sgd_ridges
+from sdrm._theory.training.equations import fits_at, sgd_feedback, sgd_ridges
+from sdrm._theory.training.predict import prepare_run
 
 _LARGEST_BATCH = 1e9
 # The rates that are tried for each batch size, as shares of the largest for full batches.
@@ -40,13 +41,12 @@ def optimal_stopping(
     """The steps, or the time of a flow, at which the test error is least. Traceable.
 
     The optimizer's own length is the most that is allowed, and may be `inf`. It comes back where
-    stopping early gains nothing. Steps need not be whole, and a rate that diverges gives NaN. The
-    arguments are those of `predict_training`.
+    stopping early gains nothing. A constant rate that diverges gives NaN. Steps are whole; at a
+    constant rate their derivative is that of the smooth curve. The arguments are those of
+    `predict_training`.
     """
-    schedule = checked_optimizer(optimizer)._schedule()
-    model, ridge = _checked(task, samples, ridge, features, **vars(optimizer))
-    problem, backend = prepare_training(model, (ridge, *schedule[1:]), schedule)
-    return backend.run(_optimal_stopping, problem, ridge, schedule)
+    problem, backend, *run = prepare_run(task, samples, ridge, features, optimizer)
+    return backend.run(_optimal_stopping, problem, *run)
 
 
 def steps_needed(
@@ -61,14 +61,14 @@ def steps_needed(
     """The steps, or the time of a flow, at which the error first falls to `test_error`. Traceable.
 
     It is `inf` if that takes longer than the optimizer's own length, or than 1e18 over the top
-    eigenvalue in time (1e10 in float32). Steps need not be whole. The other arguments are those of
-    `predict_training`.
+    eigenvalue in time (1e10 in float32). Steps are whole, with the derivative of the curve that
+    joins them. The other arguments are those of `predict_training`.
     """
     target = as_float("test_error", test_error, NON_NEGATIVE)
-    schedule = checked_optimizer(optimizer)._schedule()
-    model, ridge = _checked(task, samples, ridge, features, test_error=target, **vars(optimizer))
-    problem, backend = prepare_training(model, (ridge, *schedule[1:]), (schedule, target))
-    return backend.run(_steps_needed, problem, ridge, schedule, target)
+    problem, backend, *run = prepare_run(
+        task, samples, ridge, features, optimizer, test_error=target
+    )
+    return backend.run(_steps_needed, problem, *run, target)
 
 
 def largest_learning_rate(
@@ -124,20 +124,33 @@ def _checked(
     return model, ridge
 
 
-def _test_error(length: Array, run: tuple[Problem, Array, Schedule, Edge]) -> Array:
-    problem, ridge, schedule, edge = run
-    schedule = schedule._replace(length=length)
-    return training_errors(problem, ridge, schedule, ("excess_error",), edge)["test_error"]
+def _test_error(length: Array, run: tuple[Problem, Array, Dynamics, Edge]) -> Array:
+    problem, ridge, dynamics, edge = run
+    dynamics = replaced(dynamics, length=length)
+    return training_errors(problem, ridge, dynamics, ("excess_error",), edge)["test_error"]
 
 
-def _scan(run: tuple, *others: Array) -> tuple[Callable[[Array], Array], Array]:
-    """The length at each place of a scan from 0, which soon turns logarithmic, and its end."""
-    problem, ridge, schedule, edge = xp.stop_gradient(run)
-    schedule = schedule.screened()[0]
-    unit = 0.01 / (edge.top + ridge) / (1 if schedule.rate is None else schedule.rate)
+def _scan(run: tuple, *others: Array) -> tuple[Callable[[Array], Array], Array, int]:
+    """The length at each place of a scan from 0, which turns logarithmic; its end; its points."""
+    problem, ridge, dynamics, edge = xp.stop_gradient(run)
+    dynamics = dynamics._screened()[0]
+    unit, points = 0.01 / (edge.top + ridge) / dynamics.rate, 97
+    if isinstance(dynamics, LinearDynamics):
+        # Momentum rings, so each early step is tried. More places add little to a run's cost.
+        unit, points = 64 + 0 * unit, 513
     horizon = 1e20 if xp.precision(unit).bits == 64 else 1e12
-    end = xp.log1p(xp.minimum(schedule.length / unit, horizon))
-    return lambda x: unit * xp.expm1(x), end + _zeros(problem.points, ridge, schedule, others)
+    end = xp.log1p(xp.minimum(dynamics.length / unit, horizon))
+    end = end + _zeros(problem.points, ridge, dynamics.numbers, others)
+    return lambda x: xp.minimum(unit * xp.expm1(x), dynamics.length), end, points
+
+
+def _whole(length: Array, dynamics: Dynamics, rounding: Callable[[Array], Array]) -> Array:
+    """The steps that a run can take, with the derivative of the curve that passes through them."""
+    if not dynamics.discrete:
+        return length
+    fixed, most = xp.stop_gradient((length, dynamics.length))
+    whole = xp.minimum(rounding(fixed), xp.floor(most))
+    return xp.where(xp.isinf(fixed), length, whole + (length - fixed))
 
 
 def _zeros(*trees: PyTree) -> Array:
@@ -146,40 +159,57 @@ def _zeros(*trees: PyTree) -> Array:
 
 
 @compiled()
-def _optimal_stopping(problem: Problem, ridge: Array, schedule: Schedule) -> Array:
+def _optimal_stopping(problem: Problem, ridge: Array, dynamics: Dynamics) -> Array:
     def slope(length: Array, run: tuple) -> Array:
         return jvp(lambda x: _test_error(x, run), length, length)[1]
 
-    run = (problem, ridge, schedule, spectrum_edge(xp.stop_gradient(problem)))
-    fixed, (length_at, end) = xp.stop_gradient(run), _scan(run)
+    def error(length: Array) -> Array:
+        return _test_error(_whole(length, fixed[2], xp.round), fixed)
+
+    run = (problem, ridge, dynamics, spectrum_edge(xp.stop_gradient(problem)))
+    fixed, (length_at, end, points) = xp.stop_gradient(run), _scan(run)
+    stepwise = isinstance(dynamics, LinearDynamics)
     found = locate_minimum(
-        lambda x: _test_error(length_at(x), fixed), 0 * end, end, rounds=3, points=97
+        lambda x: error(length_at(x)), 0 * end, end, rounds=2 if stepwise else 3, points=points
     )
-    first, last = _test_error(xp.stack([0 * end, fixed[2].length + 0 * end]), fixed)
+    first, last = error(xp.stack([0 * end, fixed[2].length + 0 * end]))
     # A dip no deeper than round-off is none.
     noise = float(xp.precision(end).eps) ** 0.6 * found.score + 64 * xp.precision(end).eps * first
-    to_the_end, best = last <= found.score + noise, length_at(found.x)
-    best = with_derivatives(best, ~to_the_end & (best > 0), length_at(1 + 0 * end), slope, run)
+    to_the_end, best = last <= found.score + noise, _whole(length_at(found.x), fixed[2], xp.round)
+    if not stepwise:
+        best = with_derivatives(best, ~to_the_end & (best > 0), length_at(1 + 0 * end), slope, run)
     failed = xp.isnan(last) | ~(found.score < np.inf)
-    return xp.where(failed, np.nan, xp.where(to_the_end, schedule.length, best))
+    best = xp.where(to_the_end, _whole(dynamics.length, dynamics, xp.floor), best)
+    return xp.where(failed, np.nan, best)
 
 
 @compiled()
-def _steps_needed(problem: Problem, ridge: Array, schedule: Schedule, target: Array) -> Array:
+def _steps_needed(problem: Problem, ridge: Array, dynamics: Dynamics, target: Array) -> Array:
     def surplus(length: Array, given: tuple) -> Array:
-        return _test_error(length, given[0]) - given[1]
+        if not dynamics.discrete:
+            return _test_error(length, given[0]) - given[1]
+        # Straight between whole steps, where the theory's own curve may dip.
+        below = xp.maximum(xp.ceil(xp.stop_gradient(length)) - 1, 0)
+        before, after = _test_error(xp.stack([below, below + 1]), given[0]) - given[1]
+        return xp.where(after < np.inf, before + (length - below) * (after - before), after)
 
     target, fault = screen(target, NON_NEGATIVE)
-    given = ((problem, ridge, schedule, spectrum_edge(xp.stop_gradient(problem))), target)
-    fixed, (length_at, end) = xp.stop_gradient(given), _scan(given[0], target)
-    found = locate_crossing(
-        lambda x: (-surplus(length_at(x), fixed), x[1:]), 0 * end, end, rounds=2, points=97
-    )
+    given = ((problem, ridge, dynamics, spectrum_edge(xp.stop_gradient(problem))), target)
+    fixed, (length_at, end, points) = xp.stop_gradient(given), _scan(given[0], target)
+
+    def shortfall(x: Array) -> tuple[Array, Array]:
+        # Past the last whole step that is allowed, the error is that step's.
+        most = _whole(fixed[0][2].length, fixed[0][2], xp.floor)
+        return -surplus(xp.minimum(length_at(x), most), fixed), x[1:]
+
+    found = locate_crossing(shortfall, 0 * end, end, rounds=2, points=points)
     start = surplus(0 * end, fixed)
     length = xp.where(start <= 0, 0, xp.where(found.score < np.inf, length_at(found.x), np.inf))
     inside = (length > 0) & (length < np.inf)
     length = with_derivatives(length, inside, length_at(1 + 0 * end), surplus, given)
-    return xp.where(xp.isnan(start), np.nan, length) + fault + schedule.screened()[1]
+    # An error that a step reaches but for round-off is reached there.
+    length = _whole(length, dynamics, lambda x: xp.ceil(x - 1e-3))
+    return xp.where(xp.isnan(start), np.nan, length) + fault + dynamics._screened()[1]
 
 
 @compiled()
@@ -220,14 +250,15 @@ def _critical_batch(problem: Problem, ridge: Array, target: Array) -> Array:
     edge, zero = spectrum_edge(problem), _zeros(problem.points, ridge, target)
     shares = xp.asarray(_RATES, zero.dtype).reshape(-1, *(1,) * zero.ndim)
     rates = shares * 2 / (edge.top + ridge)
-    fewest = _steps_needed(problem, ridge, Schedule(zero + np.inf, rates), target).min(0)
+    descent = Dynamics(zero + np.inf, rates, zero + np.inf, stochastic=False)
+    fewest = _steps_needed(problem, ridge, descent, target).min(0)
     reached = fewest < np.inf
     steps = xp.where(reached, 2 * fewest, 1)
 
     # The scan's first cell stands for a batch of 1.
     def margin(x: Array) -> tuple[Array, Array]:
-        schedule = Schedule(steps, rates, xp.exp(xp.maximum(x, 0)))
-        errors = _test_error(steps, (problem, ridge, schedule, edge))
+        dynamics = Dynamics(steps, rates, xp.exp(xp.maximum(x, 0)))
+        errors = _test_error(steps, (problem, ridge, dynamics, edge))
         return xp.where(x < 0, -1, target / errors - 1), x[1:]
 
     high = xp.full((len(_RATES), *zero.shape), math.log(_LARGEST_BATCH), zero.dtype)
