@@ -38,6 +38,24 @@ def segment_sums(columns: Sequence[Array], index: Array, count: int) -> Float[Ar
     return jax.ops.segment_sum(xp.stack(columns, -1), index, count)
 
 
+def with_row(rows: Array, index: Array, row: Array) -> Array:
+    """The array with one row replaced. NumPy's is changed in place."""
+    if not xp.uses_numpy():
+        return jax.lax.dynamic_update_index_in_dim(rows, row, index, 0)
+    np.asarray(rows)[index] = row
+    return rows
+
+
+def normal_cdf(x: Array) -> Array:
+    if not xp.uses_numpy():
+        return jax.lax.erfc(x * -(0.5**0.5)) / 2
+    from scipy.special import ndtr
+
+    if not xp.is_stepping():
+        return ndtr(x)
+    return ndtr(x.real) + 1j * x.imag * xp.exp(x.real**2 / -2) / (2 * np.pi) ** 0.5
+
+
 def table_columns(table: Float[Array, "rows columns"], row: Array) -> tuple[Array, ...]:
     """Each column's entries in these rows."""
     if xp.uses_numpy():
