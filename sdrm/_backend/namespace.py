@@ -68,7 +68,7 @@ def while_loop(running: Callable[[Tree], Array], step: Callable[[Tree], Tree], s
     return state
 
 
-def fori_loop(start: int, stop: int, step: Callable[[Any, Tree], Tree], state: Tree) -> Tree:
+def fori_loop(start: int, stop: Any, step: Callable[[Any, Tree], Tree], state: Tree) -> Tree:
     if not uses_numpy():
         return jax.lax.fori_loop(start, stop, step, state)
     for index in np.arange(start, stop):

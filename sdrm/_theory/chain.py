@@ -69,18 +69,27 @@ def find_root(chain: Chain, shape: tuple[int, ...]) -> Root:
     modulus, angle = abs(chain.ridge), xp.angle(chain.ridge)
     real = find_root(chain._replace(ridge=modulus), shape)
 
-    def turn(index: Array, state: tuple[Unknowns, Array]) -> tuple[Unknowns, Array]:
-        # The steps shorten as they near the spectrum, on the negative axis.
-        left = ((_TURNS - 1 - index).astype(angle.dtype) / _TURNS) ** 1.5
-        turned = chain._replace(ridge=chain.ridge * xp.exp(-1j * angle * left))
-        # One of Newton's steps keeps up with each turn.
-        steps = xp.where(index < _TURNS - 1, 1, MOST_STEPS)
-        return newton(functools.partial(sides_near, turned), state[0], steps=steps)
+    def attempt(state: tuple[Array, Unknowns, Array]) -> tuple[Array, Unknowns, Array]:
+        turns, known, right = state
 
+        def turn(index: Array, state: tuple[Unknowns, Array]) -> tuple[Unknowns, Array]:
+            # The steps shorten as they near the spectrum, on the negative axis.
+            left = ((turns - 1 - index).astype(angle.dtype) / turns) ** 1.5
+            turned = chain._replace(ridge=chain.ridge * xp.exp(-1j * angle * left))
+            # One of Newton's steps keeps up with each turn.
+            steps = xp.where(index < turns - 1, 1, MOST_STEPS)
+            return newton(functools.partial(sides_near, turned), state[0], right, steps)
+
+        root, converged = xp.fori_loop(0, turns, turn, (start, real.converged))
+        physical = root[0].imag * xp.sign(angle) >= -1e-5 * abs(root[0])
+        root = tuple(xp.where(right, *pair) for pair in zip(known, root, strict=True))
+        return 4 * turns, root, right | (converged & physical)
+
+    # Very near the spectrum a few points need more turns.
     start = tuple(size.astype(chain.ridge.dtype) for size in real.sizes)
-    root, converged = xp.fori_loop(0, _TURNS, turn, (start, real.converged))
-    physical = root[0].imag * xp.sign(angle) >= -1e-5 * abs(root[0])
-    found = finished(chain, start, start, root, real.converged & converged & physical)
+    first = (xp.asarray(_TURNS), start, ~real.converged)
+    _, root, right = xp.while_loop(lambda x: ~x[2].all() & (x[0] < 20 * _TURNS), attempt, first)
+    found = finished(chain, start, start, root, real.converged & right)
     return found._replace(sizes=tuple(abs(x).astype(x.dtype) for x in found.sizes))
 
 
