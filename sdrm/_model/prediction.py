@@ -13,8 +13,8 @@ from sdrm._results import AbstractResult
 class Status(enum.IntEnum):
     """The outcome at one point of a grid. A failure comes with NaN values.
 
-    Two are for training alone: `DIVERGED` comes with `inf`, and `NEAR_DIVERGENCE` with the errors
-    of a typical run.
+    `DIVERGED` comes with `inf` instead. `NEAR_DIVERGENCE` comes with the errors of a typical draw,
+    where others diverge: from a large learning rate, or a negative ridge near its limit.
     """
 
     OK = 0
@@ -23,6 +23,7 @@ class Status(enum.IntEnum):
     OUT_OF_RANGE = 3
     DIVERGED = 8
     NEAR_DIVERGENCE = 9
+    SEPARABLE = 10
 
     @property
     def message(self) -> str:
@@ -35,7 +36,9 @@ _MESSAGES = {
     Status.INVALID_INPUT: "an argument is out of its range; call outside jit and vmap to see which",
     Status.NOT_CONVERGED: "the solve failed; kappa may be beyond the dtype, so try float64",
     Status.DIVERGED: "training diverges; stay below largest_learning_rate",
-    Status.NEAR_DIVERGENCE: "some draws of the data or features diverge; lower the learning rate",
+    Status.NEAR_DIVERGENCE: "some draws of the data or features diverge; lower the learning rate, "
+    "or raise a negative ridge",
+    Status.SEPARABLE: "the training set is separable, so no fit is best; give a positive ridge",
     Status.OUT_OF_RANGE: 'kappa is below the range of the sums; pass method="direct", and for a '
     "negative ridge list a power law's eigenvalues",
 }

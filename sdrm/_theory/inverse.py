@@ -19,10 +19,12 @@ from sdrm._backend.rules import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, Numbers,
 from sdrm._model.coordinates import Coordinates, Shift
 from sdrm._model.layers import AbstractLayer, GaussianLayer
 from sdrm._model.model import Model, checked_model
+from sdrm._model.prediction import Status
 from sdrm._model.spectrum import Spectrum
 from sdrm._model.task import Task
 from sdrm._numerics.newton import implicit_root
 from sdrm._numerics.search import Found, locate_crossing
+from sdrm._theory.equations import errors
 from sdrm._theory.equivalence import warn_of_higher_degrees, warn_of_low_dimension
 from sdrm._theory.problem import (
     Method,
@@ -71,7 +73,7 @@ def optimal_ridge(
         features: As in `predict`.
         sample_correlation: As in `predict`.
         method: As in `predict`.
-        negative: Whether to search below zero too, down to the stability limit.
+        negative: Whether to search below zero too, while the status stays `Status.OK`.
         covariance: Of the test inputs, if they differ from the training inputs; see
             `WeightPrediction.excess_error_on`.
         teacher: Of those test inputs, by default the task's.
@@ -172,10 +174,12 @@ def _resized(
 
 
 def _excess_error(problem: Problem, ridge: Array, aim: Aim = None, signed: bool = False) -> Array:
-    if aim is None:
-        return solve(*problem, ridge, ("excess_error",), signed=signed)["excess_error"]
-    values = solve(*problem, ridge, Scatter._fields, read_scatter, signed)
-    return shifted_error(Scatter(*(values[name] for name in Scatter._fields)), *aim)
+    fields, read = (("excess_error",), errors) if aim is None else (Scatter._fields, read_scatter)
+    values = solve(*problem, ridge, fields, read, signed)
+    status, found = values["status"], [values[name] for name in fields]
+    error = found[0] if aim is None else shifted_error(Scatter(*found), *aim)
+    # Real fits do far worse there than the typical one.
+    return xp.where(status == Status.NEAR_DIVERGENCE, np.nan, error) if signed else error
 
 
 def _crossing(function: Callable[[Array], tuple[Array, Array]], zero: Array, cells: int) -> Found:
@@ -210,15 +214,18 @@ def _optimal_ridge(problem: Problem, aim: Aim = None, signed: bool = False) -> A
         return jvp(lambda ridge: _excess_error(problem, ridge, aim, signed), ridge, ridge)
 
     fixed = xp.stop_gradient((problem, aim))
-    found = _search_ridge(fixed[0], lambda ridge: response(ridge, fixed), signed)
-    inside, stand_in = (found != 0) & (found < np.inf), fixed[0].points.trace
+    found, level = _search_ridge(fixed[0], lambda ridge: response(ridge, fixed), signed)
+    inside, stand_in = (found != 0) & (found < np.inf) & level, fixed[0].points.trace
     return with_derivatives(found, inside, stand_in, lambda *x: response(*x)[1], (problem, aim))
 
 
 def _search_ridge(
     problem: Problem, response: Callable[[Array], tuple[Array, Array]], signed: bool
-) -> Array:
-    """Places from 0 to `_CELLS` stand for ridges from 0 to ∞, and lower ones for negatives."""
+) -> tuple[Array, Array]:
+    """The best ridge, and whether the error is level there, as it is not beside the limit.
+
+    Places from 0 to `_CELLS` stand for ridges from 0 to ∞, and lower ones for negatives.
+    """
     scale, source = problem.points.trace, problem.source
     info = xp.precision(scale)
     least = float(info.tiny / info.eps) * xp.maximum(scale, 1)
@@ -246,9 +253,9 @@ def _search_ridge(
         beyond = (place < 0) & (xp.exp(x) > scale)
         error, slope = map(stored, response(xp.where(beyond, 1, side) * xp.exp(x)))
         error = xp.where(beyond | ((place < 0) & xp.isnan(error)), np.inf, error)
-        slope = xp.where(
-            (place == 0) | xp.isinf(error), -1, xp.where(place == _CELLS, 1, side * slope)
-        )
+        slope = xp.where(place == 0, -1, xp.where(place == _CELLS, 1, side * slope))
+        # So steep a wall leaves an optimum beside it on its safe side.
+        slope = xp.where(xp.isinf(error), -1e30, slope)
         # The least value, between two points, of a parabola with their slopes.
         dip = error[1:] - slope[1:] * shares(slope[1:], -slope[:-1])[0] * abs(x[1:] - x[:-1]) / 2
         dip = xp.where(abs(place[1:] - 0.5) <= 1.5, xp.minimum(error[:-1], error[1:]), dip)
@@ -258,7 +265,8 @@ def _search_ridge(
     ridge = xp.sign(found.x) * xp.exp(log_ridge(abs(found.x)))
     zero = (found.left >= -1) & (found.right <= 1)
     ridge = xp.where(zero, 0, xp.where(found.left >= _CELLS - 1, np.inf, ridge))
-    return xp.where(xp.isfinite(found.score), ridge, np.nan)
+    level = (ridge > 0) | (found.value < 1e-2 * found.score)
+    return xp.where(xp.isfinite(found.score), ridge, np.nan), level
 
 
 @compiled(static=["varied", "recut"])

@@ -15,6 +15,9 @@ from sdrm._numerics.newton import Sides, newton
 from sdrm._theory.chain import Chain, Root, finished, first_guess, sides_near
 from sdrm._theory.equations import Solution, through_layers
 
+# About one draw in 500 has its least eigenvalue this many Tracy-Widom scales beyond the edge.
+_SAFE_SCALES = 3.0
+
 
 def find_signed_root(chain: Chain, shape: tuple[int, ...]) -> Root:
     """As `find_root`, for real ridges of either sign. Negative ones start from zero ridge."""
@@ -85,3 +88,22 @@ def is_stable(solved: Solution) -> Array:
         *(step.own.unit > 0 for step in steps if step.own is not None),
     ]
     return functools.reduce(operator.and_, conditions)
+
+
+def near_limit(solved: Solution) -> Array:
+    """Whether the least eigenvalue of some draws lies at or beyond minus this negative ridge.
+
+    As a function of n₁, λ is a parabola about the limit. With g = -λ′/λ and H = λ″/λ, its tip lies
+    g²/2|H| away, and the least eigenvalue strays by the Tracy-Widom scale (|H|/2)^⅓, both times |λ|.
+    H is exact for equal eigenvalues and white layers.
+    """
+    solved = xp.stop_gradient(solved)
+    *layers, sampling = solved.steps
+    u1, _, added_n2 = through_layers(layers, solved.sums.value("u"))
+    stages = [step.e / (step.f_left * step.stage.units) for step in solved.steps]
+    g, own = 1 / u1 + stages[-1], 1 / solved.n1
+    spectrum = g - sum(stages) - own
+    bend = g**2 + own**2 - spectrum**2 - sum(x**2 for x in stages)
+    # Far from the tip it is no parabola, and either g is huge or the samples hardly matter.
+    sampled = solved.sums.value("n2") + added_n2 > 0.05 * sampling.stage.units
+    return sampled & (abs(g) < 1e3) & (abs(g) ** 1.5 < (4 * _SAFE_SCALES**3) ** 0.25 * abs(bend))

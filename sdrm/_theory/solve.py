@@ -20,7 +20,7 @@ from sdrm._numerics.sums import AbstractSums
 from sdrm._theory.chain import Chain, Root, covered, find_root, solution
 from sdrm._theory.equations import Solution, errors
 from sdrm._theory.fixed_steps import finish_root, fixed_steps, rough_gaps
-from sdrm._theory.negative import find_signed_root, is_stable
+from sdrm._theory.negative import find_signed_root, is_stable, near_limit
 from sdrm._theory.problem import Points, Source
 
 Reader = Callable[[Solution], dict[str, Array]]
@@ -72,6 +72,9 @@ def solve(
             fault = fault + screen(xp.broadcast_to(chain.ridge, stable.shape), rule)[1]
             status = xp.where(xp.isnan(fault), np.int8(Status.INVALID_INPUT), status)
         failed, perfect = status != Status.OK, _is_perfect(source, *grid)
+        if signed:
+            near = ~failed & (chain.ridge < 0) & near_limit(solved)
+            status = xp.where(near, np.int8(Status.NEAR_DIVERGENCE), status)
         limits = dict.fromkeys(_COUNTS, np.inf) | dict.fromkeys(_ERRORS, points.noise)
 
         def final(name: str) -> Array:
