@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from jaxtyping import Array
 
 from sdrm._backend import namespace as xp
 from sdrm._backend.arguments import as_float
-from sdrm._backend.arithmetic import divide_or
+from sdrm._backend.arithmetic import divide_or, safe_sqrt
 from sdrm._backend.dispatch import dispatched
 from sdrm._backend.operations import matmul
-from sdrm._backend.rules import FINITE, NON_NEGATIVE, Numbers, require
+from sdrm._backend.rules import FINITE, NON_NEGATIVE, AnyArray, Numbers, is_traced, require
 from sdrm._model.coordinates import (
     Coordinates,
     applied,
@@ -28,11 +29,52 @@ class Population(NamedTuple):
     coordinates: Coordinates
 
 
-def of_data(x: Numbers, y: Numbers) -> tuple[Population, Array]:
-    """The modes of a data set's second moments, and the noise that its best linear fit leaves."""
+class Clusters(NamedTuple):
+    """Two classes, labelled ±1, as Gaussian clusters with one covariance."""
+
+    share: Array  # of the label 1
+    centre: Array | None  # the inputs' mean along each mode, whitened and signed like the teacher
+    chosen: Array  # false only where traced labels turn out not to be two classes
+
+
+class Classes(NamedTuple):
+    """A data set's two classes, with the target power and the noise of their labels of ±1."""
+
+    clusters: Clusters
+    power: Array
+    noise: Array
+
+
+def of_data(x: Numbers, y: Numbers) -> tuple[Population, Array, Classes | None]:
+    """The modes of the second moments, the noise that the best linear fit leaves, any classes."""
     data = prepare(x, y)
     require_decomposable("the shorter side of x", min(data.x.shape))
-    return _second_moments(data.x, data.y)
+    modes, noise = _second_moments(data.x, data.y)
+    possible = data.y.shape[1] <= 2 and (is_traced(data.y) or _signs(np.asarray(data.y))[1])
+    return modes, noise, _classes(data.x, data.y, modes, noise) if possible else None
+
+
+def _signs(y: AnyArray) -> tuple[Array, Array]:
+    """Labels of ±1, and whether they say all: the rows take two values."""
+    high, low = (y == y[y[:, -1].argmax()]).all(1), (y == y[y[:, -1].argmin()]).all(1)
+    return 2 * high.astype(y.dtype) - 1, (high ^ low).all()
+
+
+@dispatched(work=lambda x, *_: x.size / 16)
+def _classes(x: Array, y: Array, modes: Population, noise: Array) -> Classes:
+    (signs, chosen), values, basis = (
+        _signs(y),
+        modes.coordinates.eigenvalues,
+        modes.coordinates.basis,
+    )
+    assert basis is not None
+    means = matmul(matmul(xp.stack([signs, xp.ones_like(signs)]), x), basis) / len(x)
+    means = divide_or(means, safe_sqrt(values), 0.0)
+    teacher, centre = xp.pad(means, ((0, 0), (0, len(modes.power) - len(values))))
+    left = xp.where(xp.sum(values > 0) < len(x), xp.maximum(1 - xp.sum(teacher**2), 0), 0)
+    share, centre = (1 + chosen * signs.mean()) / 2, chosen * xp.where(teacher < 0, -centre, centre)
+    power, noise = xp.where(chosen, teacher**2, modes.power), xp.where(chosen, left, noise)
+    return Classes(Clusters(share, centre, chosen), power, noise)
 
 
 @dispatched()

@@ -1,6 +1,7 @@
 """Tasks: a spectrum, the target's power in each eigenspace, and label noise."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import equinox as eqx
 import jax
@@ -51,6 +52,8 @@ from sdrm._ridge.kernels import AbstractKernel
 _FINITE_POWER = Rule("positive for a finite target, or else give a finite dim", lambda x: x > 0)
 _MOST_SAMPLED = 2**30
 _SAMPLED_MODES = 8192
+
+Labels = Literal["auto", "sign", "clusters"]
 
 
 class Task(PublicModule):
@@ -159,7 +162,8 @@ class Task(PublicModule):
 
         Args:
             x: Inputs, one row per example. The shorter side may be at most 20,000.
-            y: Targets, a vector or one column per output.
+            y: Targets, a vector or one column per output. Two values are also remembered as
+                classes, for `predict_classification`.
         """
         return _located(*population.of_data(x, y))
 
@@ -329,12 +333,18 @@ class LocatedTask(Task):
     """A task that remembers the coordinates that it was given in."""
 
     coordinates: Coordinates
+    classes: population.Classes | None
 
     def __init__(
-        self, spectrum: Spectrum, target_power: Numbers, noise: Numbers, coordinates: Coordinates
+        self,
+        spectrum: Spectrum,
+        target_power: Numbers,
+        noise: Numbers,
+        coordinates: Coordinates,
+        classes: population.Classes | None,
     ):
         super().__init__(spectrum, target_power, noise)
-        self.coordinates = coordinates
+        self.coordinates, self.classes = coordinates, classes
 
     def _coordinates(self) -> Coordinates:
         return self.coordinates
@@ -345,9 +355,25 @@ class LocatedTask(Task):
         return bare
 
 
-def _located(modes: population.Population, noise: Numbers) -> Task:
+def _located(
+    modes: population.Population, noise: Numbers, classes: population.Classes | None = None
+) -> Task:
     spectrum = Spectrum.from_eigenvalues(modes.eigenvalues, modes.multiplicities)
-    return LocatedTask(spectrum, modes.power, noise, modes.coordinates)
+    return LocatedTask(spectrum, modes.power, noise, modes.coordinates, classes)
+
+
+def labelled(task: Task, labels: Labels) -> tuple[Task, population.Clusters | None]:
+    """The task that a classifier learns, and its clusters unless the labels are signs."""
+    if labels not in ("auto", "sign", "clusters"):
+        raise ValueError(f'labels must be "auto", "sign" or "clusters", got {labels!r:.60}')
+    clusters = population.Clusters(as_float("share", 0.5), None, as_float("one", 1))
+    if isinstance(task, LocatedTask) and task.classes is not None:
+        own, power, noise = task.classes
+        clusters = own if labels == "auto" else own._replace(chosen=clusters.chosen)
+        task = replaced(task._bare(), target_power=power, noise=noise)
+    elif labels == "auto":
+        return task, None
+    return task, None if labels == "sign" else clusters
 
 
 class SphereTask(Task):

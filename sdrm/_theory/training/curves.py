@@ -177,7 +177,8 @@ def _solved(
 ) -> tuple[Solved, Array, Array]:
     """With the status, and SGD's K at w = 1, which must be below 1."""
     ridge, noise, rate, batch, settles = jax.tree.map(
-        lambda x: x[..., None], (ridge, problem.points.noise, dynamics.rate, dynamics.batch, settles)
+        lambda x: x[..., None],
+        (ridge, problem.points.noise, dynamics.rate, dynamics.batch, settles),
     )
     z = xp.concatenate([z, xp.zeros_like(z[..., :1])], -1)
     ridges = [*(sgd_ridges(z, ridge, rate, batch) if dynamics.stochastic else ()), ridge + z]

@@ -1,0 +1,187 @@
+"""A fit to the signs of the target by any convex loss ℓ, as a ridge fit in disguise.
+
+See Loureiro, Gerbelot, Cui, Goldt, Krzakala, Mézard and Zdeborová (2021), arXiv:2102.08127. With y
+scaled to unit variance, the output on a test point is M y plus normal noise of variance S. Its
+margin h becomes f once the point is trained on, where h = f + V ℓ′(f). Take means over h:
+
+    v = E ℓ″/(1 + Vℓ″)        c v = E 1/(1 + Vℓ″)        pull = -√(2/π) E[ℓ′ | y = 0]
+
+The chain is that of the ridge fit at cλ, and with the terms of `classification.py`
+
+    V = c n₁/(P - n₁)        M v = pull × overlap        S v² = pull² × across + γ₁ E ℓ′²
+
+The means are integrals over f, where dh = (1 + Vℓ″) df, so that no node needs a solve.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from sdrm._backend import namespace as xp
+from sdrm._backend.arguments import shape_of
+from sdrm._backend.arithmetic import divide_or
+from sdrm._backend.chunks import map_points
+from sdrm._backend.derivatives import Unknowns, jvp
+from sdrm._backend.dispatch import compiled
+from sdrm._backend.operations import normal_cdf, weighted_sum
+from sdrm._backend.rules import NON_NEGATIVE_OR_INFINITE, screen
+from sdrm._model.losses import Loss
+from sdrm._model.prediction import Status
+from sdrm._numerics.newton import Sides, implicit_root, newton
+from sdrm._numerics.quadrature import gauss_legendre
+from sdrm._numerics.sums import DirectSums
+from sdrm._theory.equations import Solution, errors
+from sdrm._theory.problem import Points, Problem
+from sdrm._theory.solve import solve
+
+# Panels end at these multiples of the noise's deviation and of the output's; at the margins where
+# losses bend; and at these distances past a test margin of zero, over which their slopes die away.
+_BY_NOISE, _BY_OUTPUT = np.array([[0, -7, -3, 3, 7, 0, 0, 0], [0, 0, 0, 0, 0, 2, 4, 7.0]])
+_BENDS, _PAST_ZERO = np.array([-12, -4, -1, 0, 1, 4.0]), np.array([-3, 2, 6, 16.0])
+_PANEL = gauss_legendre(np.array([0.0, 1.0]), 8)
+_MOST_STEPS, _POINTS_AT_ONCE = 60, 1024
+
+
+class Fit(NamedTuple):
+    """What the equations read from the ridge fit, for a target of unit variance."""
+
+    odds: Array  # n₁/(P - n₁)
+    gamma: Array
+    overlap: Array
+    across: Array
+
+
+class Nodes(NamedTuple):
+    """A quadrature over the training margin f, along a last axis."""
+
+    margins: Array
+    weights: Array
+    slopes: Array
+    curvatures: Array
+
+
+@compiled()
+def convex_fit(
+    problem: Problem, sums: DirectSums, total: Array, ridge: Array, loss: Loss
+) -> tuple[Array, Array, Array]:
+    """M, S and the status. `sums` are the task's, and `total` is its power."""
+
+    def of(chunk: tuple[Points, Array]) -> tuple[Array, Array, Array]:
+        return _solved(problem._replace(points=chunk[0]), sums, total, chunk[1], loss)
+
+    return map_points(of, (problem.points, ridge), _POINTS_AT_ONCE)
+
+
+def _solved(
+    problem: Problem, sums: DirectSums, total: Array, ridge: Array, loss: Loss
+) -> tuple[Array, Array, Array]:
+    points, one = problem.points, xp.ones(shape_of(problem.points, ridge), ridge.dtype)
+    ridge, fault = screen(ridge, NON_NEGATIVE_OR_INFINITE)
+    fault = sum(points.faults, fault + problem.source.fault) + 0 * one
+    huge = xp.stop_gradient(points.trace) / float(xp.finfo(ridge.dtype).eps)
+    given = (problem, sums, total, xp.minimum(ridge, huge))
+    fixed = xp.stop_gradient(given)
+
+    def sides_near(centre: Unknowns) -> Sides:
+        fit, change = jvp(functools.partial(_fit, *fixed), centre[0], centre[0])
+        nodes = xp.stop_gradient(_nodes(loss, centre, centre[0] * fit.odds))
+
+        def sides(unknowns: Unknowns) -> list[tuple[Array, Array]]:
+            moved = jax.tree.map(lambda x, dx: x + dx * (unknowns[0] / centre[0] - 1), fit, change)
+            return _equations(unknowns, moved, nodes)[0]
+
+        return sides
+
+    def residual(unknowns: Unknowns, parameters: tuple) -> list[Array]:
+        pairs = _equations(unknowns, _fit(*parameters[0], unknowns[0]), parameters[1])[0]
+        return [left / right - 1 for left, right in pairs]
+
+    # The start is the fit to the loss's parabola about zero.
+    _, slope, curvature = xp.stop_gradient(loss(0 * one))
+    curvature = xp.where(curvature > 0, curvature, 1)
+    size = -slope / (curvature + fixed[3] / fixed[0].points.trace)
+    start = (1 / curvature, size, size**2)
+    root, converged = newton(sides_near, start, xp.isnan(fault), _MOST_STEPS)
+
+    # A failed point is moved to a mild problem, so that it cannot spoil a shared gradient.
+    root = tuple(xp.where(converged, x, 1) for x in root)
+    given = (*given[:3], xp.where(converged, given[3], points.trace))
+    fit = _fit(*xp.stop_gradient(given), root[0])
+    nodes = _nodes(loss, root, root[0] * fit.odds)
+    # Where V is huge, round-off in the nodes shows in their total weight.
+    converged = converged & (abs(_equations(root, fit, nodes)[1] - 1) < 1e-3)
+    _, mean, variance = implicit_root(root, residual, (given, nodes))
+    status = xp.where(ridge == 0, Status.SEPARABLE, Status.NOT_CONVERGED)
+    status = xp.where(xp.isnan(fault), Status.INVALID_INPUT, xp.where(converged, Status.OK, status))
+    return mean + fault, variance, status.astype(np.int8)
+
+
+def _read(solved: Solution) -> dict[str, Array]:
+    sampling = solved.steps[-1]
+    return errors(solved) | {
+        "odds": divide_or(solved.n1, sampling.f * sampling.stage.units, np.nan)
+    }
+
+
+def _fit(problem: Problem, sums: DirectSums, total: Array, ridge: Array, factor: Array) -> Fit:
+    found = solve(*problem, ridge * factor, ("odds", "gamma1", "kappa", "var_features"), _read)
+    noise, floor = problem.points.noise, float(xp.finfo(ridge.dtype).eps) ** 2
+    at = sums.anywhere(found["kappa"], ("A", "B", "V"))
+    scale = divide_or(xp.ones_like(noise), total + noise, 1.0)
+    learned, shared = at.value("A") * scale, at.value("V") * scale
+    missed = (at.value("B") + problem.source.unlearnable + noise) * scale
+    across = learned * missed - shared**2
+    # Newton's unknowns must not vanish: M with no signal, or S with no noise at all.
+    overlap = learned + shared + floor
+    across = xp.where(across.real > 0, across, 0) + found["var_features"] * scale
+    return Fit(found["odds"], found["gamma1"], overlap, across + floor * overlap**2)
+
+
+def _nodes(loss: Loss, unknowns: Unknowns, leverage: Array) -> Nodes:
+    """They stand still, so only the loss's own numbers have derivatives here."""
+    mean, variance, leverage = (x[..., None] for x in (*unknowns[1:], leverage))
+    by_noise, by_output, bends, past, places, weights = (
+        xp.asarray(x, mean.dtype) for x in (_BY_NOISE, _BY_OUTPUT, _BENDS, _PAST_ZERO, *_PANEL)
+    )
+    wanted = xp.sqrt(variance) * by_noise + xp.sqrt(variance + mean**2) * by_output
+    unit = xp.sqrt(variance) * 1e-3
+
+    def bisect(_: Array, both: tuple[Array, Array]) -> tuple[Array, Array]:
+        margins = unit * xp.sinh(both[0])
+        above = margins + leverage * xp.stop_gradient(loss(margins)[1]) >= wanted
+        return both[0] + xp.where(above, -both[1], both[1]), both[1] / 2
+
+    ends = unit * xp.sinh(xp.fori_loop(0, 32, bisect, (0 * wanted, 0 * unit + 24))[0])
+    edges = xp.concatenate([ends, bends + 0 * unit, ends[..., :1] + past], -1)
+    edges = xp.sort(xp.clip(edges, ends[..., 1:2], ends[..., -1:]))[..., None]
+    widths = xp.diff(edges, axis=-2)
+    margins = (edges[..., :-1, :] + widths * places).reshape(*ends.shape[:-1], -1)
+    return Nodes(margins, (widths * weights).reshape(margins.shape), *loss(margins)[1:])
+
+
+def _equations(unknowns: Unknowns, fit: Fit, nodes: Nodes) -> tuple[list, Array]:
+    """Both sides of the equations for c, M and S; and the integral of the margin's density."""
+    factor, mean, variance = unknowns
+    (margins, weights, slopes, curvatures), leverage = nodes, factor * fit.odds
+    tested, noise = margins + leverage[..., None] * slopes, xp.sqrt(variance)
+    output, squared = xp.sqrt(variance + mean**2), tested**2 / -2
+    skew = normal_cdf(tested * (mean / noise / output)[..., None])
+    density = xp.exp(squared * (output**-2)[..., None]) * skew
+    boundary = xp.exp(squared * (1 / variance)[..., None])
+
+    def integrals(density: Array, scale: Array, *terms: Array) -> list[Array]:
+        return [weighted_sum(density, weights * x) * scale for x in terms]
+
+    terms = (1 + 0 * slopes, curvatures, slopes**2, slopes**2 * curvatures)
+    kept, v, *scatter = integrals(density, (2 / np.pi) ** 0.5 / output, *terms)
+    pull, more = integrals(boundary, -1 / (np.pi * noise), slopes, slopes * curvatures)
+    pull, scatter = pull + leverage * more, scatter[0] + leverage * scatter[1]
+    spread = (pull / v) ** 2 * fit.across + fit.gamma * scatter / v / v
+    return [
+        (factor, kept / v),
+        (mean, pull / v * fit.overlap),
+        (variance, spread),
+    ], kept + leverage * v
