@@ -75,6 +75,7 @@ from ._theory.training.questions import critical_batch_size as critical_batch_si
 from ._theory.training.questions import largest_learning_rate as largest_learning_rate
 from ._theory.training.questions import optimal_stopping as optimal_stopping
 from ._theory.training.questions import steps_needed as steps_needed
+from ._theory.training.schedule import best_schedule as best_schedule
 from ._theory.weights import WeightPrediction as WeightPrediction
 from ._theory.weights import predict_weights as predict_weights
 from .free._layer import FreeLayer as FreeLayer

@@ -42,7 +42,7 @@ from sdrm._theory.solve import solve
 _BY_NOISE, _BY_OUTPUT = np.array([[0, -7, -3, 3, 7, 0, 0, 0], [0, 0, 0, 0, 0, 2, 4, 7.0]])
 _BENDS, _PAST_ZERO = np.array([-12, -4, -1, 0, 1, 4.0]), np.array([-3, 2, 6, 16.0])
 _PANEL = gauss_legendre(np.array([0.0, 1.0]), 8)
-_MOST_STEPS, _POINTS_AT_ONCE = 60, 1024
+_DAMPING, _MOST_STEPS, _POINTS_AT_ONCE = 0.1, 60, 1024
 
 
 class Fit(NamedTuple):
@@ -90,8 +90,14 @@ def _solved(
         nodes = xp.stop_gradient(_nodes(loss, centre, centre[0] * fit.odds))
 
         def sides(unknowns: Unknowns) -> list[tuple[Array, Array]]:
-            moved = jax.tree.map(lambda x, dx: x + dx * (unknowns[0] / centre[0] - 1), fit, change)
-            return _equations(unknowns, moved, nodes)[0]
+            moves = [x / at - 1 for x, at in zip(unknowns, centre, strict=True)]
+            moved = jax.tree.map(lambda x, dx: x + dx * moves[0], fit, change)
+            pairs = _equations(unknowns, moved, nodes)[0]
+            # Nearly separable rows barely fix the fit's scale, so a far step is damped towards the
+            # plain iteration. The damping fades with the misfit, which keeps Newton's speed.
+            misfit = sum(abs(a - b) / (a + b) for a, b in xp.stop_gradient(pairs))
+            damped = zip(pairs, moves, strict=True)
+            return [(a * (1 + _DAMPING * misfit * move), b) for (a, b), move in damped]
 
         return sides
 
@@ -128,16 +134,17 @@ def _read(solved: Solution) -> dict[str, Array]:
 
 def _fit(problem: Problem, sums: DirectSums, total: Array, ridge: Array, factor: Array) -> Fit:
     found = solve(*problem, ridge * factor, ("odds", "gamma1", "kappa", "var_features"), _read)
-    noise, floor = problem.points.noise, float(xp.finfo(ridge.dtype).eps) ** 2
+    noise, eps = problem.points.noise, float(xp.finfo(ridge.dtype).eps)
     at = sums.anywhere(found["kappa"], ("A", "B", "V"))
     scale = divide_or(xp.ones_like(noise), total + noise, 1.0)
     learned, shared = at.value("A") * scale, at.value("V") * scale
     missed = (at.value("B") + problem.source.unlearnable + noise) * scale
     across = learned * missed - shared**2
+    across = xp.where(across.real > 16 * eps * (learned * missed).real, across, 0)
     # Newton's unknowns must not vanish: M with no signal, or S with no noise at all.
-    overlap = learned + shared + floor
-    across = xp.where(across.real > 0, across, 0) + found["var_features"] * scale
-    return Fit(found["odds"], found["gamma1"], overlap, across + floor * overlap**2)
+    overlap = learned + shared + eps**2
+    across = across + found["var_features"] * scale + (eps * overlap) ** 2
+    return Fit(found["odds"], found["gamma1"], overlap, across)
 
 
 def _nodes(loss: Loss, unknowns: Unknowns, leverage: Array) -> Nodes:
@@ -154,7 +161,8 @@ def _nodes(loss: Loss, unknowns: Unknowns, leverage: Array) -> Nodes:
         above = margins + leverage * xp.stop_gradient(loss(margins)[1]) >= wanted
         return both[0] + xp.where(above, -both[1], both[1]), both[1] / 2
 
-    ends = unit * xp.sinh(xp.fori_loop(0, 32, bisect, (0 * wanted, 0 * unit + 24))[0])
+    halvings = xp.precision(unit).nmant * 3 // 4 + 9
+    ends = unit * xp.sinh(xp.fori_loop(0, halvings, bisect, (0 * wanted, 0 * unit + 24))[0])
     edges = xp.concatenate([ends, bends + 0 * unit, ends[..., :1] + past], -1)
     edges = xp.sort(xp.clip(edges, ends[..., 1:2], ends[..., -1:]))[..., None]
     widths = xp.diff(edges, axis=-2)

@@ -94,8 +94,8 @@ def near_limit(solved: Solution) -> Array:
     """Whether the least eigenvalue of some draws lies at or beyond minus this negative ridge.
 
     As a function of n₁, λ is a parabola about the limit. With g = -λ′/λ and H = λ″/λ, its tip lies
-    g²/2|H| away, and the least eigenvalue strays by the Tracy-Widom scale (|H|/2)^⅓, both times |λ|.
-    H is exact for equal eigenvalues and white layers.
+    g²/2|H| away, and the least eigenvalue strays by the Tracy-Widom scale (|H|/2)^⅓, in units of
+    |λ|. H is exact for equal eigenvalues and white layers.
     """
     solved = xp.stop_gradient(solved)
     *layers, sampling = solved.steps

@@ -1,6 +1,6 @@
 """`sdrm curve`: the theory's learning curves as a table and a plot, beside real fits."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from sdrm._cli.model.options import ModelOptions
 from sdrm._cli.options import AsCsv, AsJson, NoPlot, Plot, option, with_option_groups
@@ -10,6 +10,18 @@ from sdrm._cli.output import Output
 @with_option_groups
 def curve(
     model: ModelOptions,
+    schedule: Annotated[
+        Literal["constant", "cosine", "linear", "warmup-cosine"] | None,
+        option(
+            "--schedule",
+            help="How the rate moves from its peak, --learning-rate, to the last of --steps.",
+            panel="Training",
+        ),
+    ] = None,
+    momentum: Annotated[
+        float | None,
+        option("--momentum", help="From 0 up to 1, as in 0.9.", panel="Training", metavar="NUMBER"),
+    ] = None,
     measure: Annotated[
         bool,
         option(
@@ -39,10 +51,20 @@ def curve(
     output = Output("curve", as_json, as_csv, plot, no_plot)
     if decompose and model.batch_size:
         raise ValueError("--decompose is not known for SGD; leave out --batch-size")
+    if (schedule or momentum is not None) and not model.steps:
+        raise ValueError("--schedule and --momentum need --steps")
+    if not 0 <= (momentum or 0) < 1:
+        raise ValueError(f"--momentum must be at least 0 and below 1, got {momentum}")
     from sdrm._cli.curve.report import draw_curves, show_curves
     from sdrm._cli.curve.results import compute_curves
     from sdrm._cli.model.problem import problem_of
 
-    curves = compute_curves(problem_of(model), model, measure, smooth=output.plot is not None)
+    problem, rule = problem_of(model), None
+    if schedule or momentum:
+        from sdrm._cli.curve.rule import Rule
+
+        rule = Rule(schedule or "constant", momentum or 0.0)
+        problem = rule.applied(problem, model.learning_rate is not None)
+    curves = compute_curves(problem, model, measure, output.plot is not None, rule)
     show_curves(output, curves, decompose)
     draw_curves(output, curves, decompose)

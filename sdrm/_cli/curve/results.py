@@ -1,8 +1,9 @@
 """The numbers behind `sdrm curve`: the theory, and the real fits that check it."""
 
+import functools
 import math
 import warnings
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -12,6 +13,9 @@ from sdrm._cli.model.problem import Problem
 from sdrm._cli.output import progress
 from sdrm._ridge.measure import measure_curve
 from sdrm._sweep.training import is_training
+
+if TYPE_CHECKING:
+    from sdrm._cli.curve.rule import Rule
 
 MAX_POINTS = 10**6
 MAX_CURVES = 12
@@ -35,7 +39,9 @@ class Curves(NamedTuple):
     trials: int
 
 
-def compute_curves(problem: Problem, options: ModelOptions, measure: bool, smooth: bool) -> Curves:
+def compute_curves(
+    problem: Problem, options: ModelOptions, measure: bool, smooth: bool, rule: "Rule | None"
+) -> Curves:
     """Run the theory, and then any real fits."""
     sizes = {name: values.size for name, values in problem.values.items()}
     points = math.prod(sizes.values())
@@ -47,15 +53,19 @@ def compute_curves(problem: Problem, options: ModelOptions, measure: bool, smoot
     asked = np.atleast_1d(problem.values[along])
     problem = problem._replace(values=problem.values | {along: asked})
     finer = _refined(asked) if smooth and points <= MAX_CURVES * len(asked) else asked
+    sweep = problem.sweep if rule is None else functools.partial(rule.sweep, problem)
+    # A rule takes whole steps, and a run of its own for each value of any other axis.
+    if rule is not None:
+        finer = np.union1d(asked, finer.round()) if along == "steps" else asked
     with progress("Solving") as advance:
-        fine = problem.sweep(progress=advance, **{along: finer})
+        fine = sweep(progress=advance, **{along: finer})
     theory = fine.sel({along: asked})
 
     fits = None
     if options.simulate:
         with progress("Simulating") as advance:
             draws = {"trials": options.trials, "key": options.seed}
-            fits = problem.sweep(fields=["test_error"], progress=advance, **draws)
+            fits = sweep(fields=["test_error"], progress=advance, **draws)
     elif problem.data is not None and measure and not is_training(sizes):
         fits = _measured(problem, theory, options)
     if problem.data is not None and 2 * problem.values["samples"].max() > len(problem.data.x):
