@@ -172,11 +172,14 @@ def _compress(
     return matmul(totals.reshape(panels, -1), xp.asarray(_to_nodes(sizes), top.dtype))
 
 
-def shortened(modes: AbstractModes) -> AbstractModes:
-    """On NumPy, fewer modes with the same sums wherever |arg κ| < 3π/4 or |κ| is near the top."""
+def shortened(modes: AbstractModes, share: float = 1 / 8) -> AbstractModes:
+    """On NumPy, fewer modes with the same sums wherever |arg κ| < 3π/4 or |κ| is near the top.
+
+    Modes above that `share` of the largest are kept as they are.
+    """
     if not isinstance(modes, ListedModes) or modes.cost <= 256:
         return modes
-    split = min(np.partition(modes.values, -32)[-32], modes.values.max() / 8)
+    split = min(np.partition(modes.values, -32)[-32], modes.values.max() * share)
     head, sizes = modes.values > split, _Sizes(0, 0, nodes=36, terms=0, bin_terms=7)
     panels = int((np.log(split) - np.log(modes.values.min())) / _PANEL) + 1
     if not 0 < panels * sizes.nodes < np.sum(~head):
