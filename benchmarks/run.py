@@ -16,6 +16,7 @@ SCRIPTS = (
     "streaming",
     "first_fits",
     "training_time",
+    "practice",
 )
 
 if __name__ == "__main__":

@@ -31,10 +31,9 @@ BATCH, RUNS = 32, 4
 STOPS = np.unique(np.geomspace(1, 50_000, 18).round()).astype(int)
 
 
-@functools.partial(jax.jit, static_argnames="batch")
-def trained(x, y, rate, stops, key, batch=None):
+@functools.partial(jax.jit, static_argnames=["optimizer", "batch"])
+def trained(x, y, optimizer, stops, key, batch=None):
     """The weights of a linear probe at each of `stops`, on batches or on all the rows."""
-    optimizer = optax.sgd(rate)
 
     def step(index, state):
         weights, memory = state
@@ -65,7 +64,7 @@ def cost() -> None:
     rng = np.random.default_rng(0)
     white = rng.normal(size=(SIZE, SIZE))
     x, y = white * k**-0.7 @ rng.normal(size=(SIZE, SIZE)) / SIZE**0.5, white @ k**-0.85
-    real = functools.partial(trained, jnp.asarray(x), jnp.asarray(y), 0.5, key=None)
+    real = functools.partial(trained, jnp.asarray(x), jnp.asarray(y), optax.sgd(0.5), key=None)
     once(lambda: real(np.array([1])))
     training = once(lambda: real(np.array([REAL_STEPS])))
     print(f"one real run of {REAL_STEPS:,} steps of gradient descent, compiled: {training:.2f} s")
@@ -100,6 +99,7 @@ def fashion(folder: Path, picture: Path) -> None:
     task, rng = sdrm.Task.from_data(x, y), np.random.default_rng(0)
     second, crossed = x.T @ x / len(x), x.T @ y / len(x)
     rate = float(sdrm.largest_learning_rate(task, np.inf, batch_size=BATCH)) / 4
+    rule = optax.sgd(rate)
     sizes, steps = np.array([1000, 4000, np.inf]), np.geomspace(1, STOPS[-1], 100)
     line, theory = (
         sdrm.predict_training(
@@ -111,7 +111,7 @@ def fashion(folder: Path, picture: Path) -> None:
     def test_errors(size: float, seed: int) -> np.ndarray:
         rows = rng.integers(len(x), size=int(size)) if size < np.inf else ...
         data = (jnp.asarray(each[rows], np.float32) for each in (x, y))
-        weights = np.asarray(trained(*data, rate, STOPS, jax.random.key(seed), BATCH), float)
+        weights = np.asarray(trained(*data, rule, STOPS, jax.random.key(seed), BATCH), float)
         return np.sum(weights * (second @ weights - 2 * crossed), (1, 2)) + np.sum(y**2) / len(y)
 
     real = np.array([[test_errors(size, seed) for seed in range(RUNS)] for size in sizes])

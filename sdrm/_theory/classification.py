@@ -12,7 +12,6 @@ variance. Their means follow from the fit's overlaps with the label and with a c
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from jaxtyping import Array
@@ -114,17 +113,14 @@ def predict_classification(
     problem, backend = prepare(model, tables, work, others, short=not tables[0])
     # Tables do not hold A.
     direct = prepare(model, (False, *tables[1:]), work, others, short=True)[0].source.sums
-    return backend.run(
-        _convex, model.task, clusters, problem, direct, task.total_power, *others[:2]
-    )
+    arguments = (problem, direct, task.total_power, ridge, convex)
+    return backend.run(_convex, arguments, 0 if clusters is None else clusters.chosen)
 
 
 @compiled()
-def _convex(task: Task, clusters: Clusters | None, *arguments: Any) -> ClassificationPrediction:
-    mean, variance, status = convex_fit(*arguments)
-    invalid = ~POSITIVE.holds(arguments[2] + task.noise) | (
-        clusters is not None and clusters.chosen > 0
-    )
+def _convex(arguments: tuple, clustered: Array | int) -> ClassificationPrediction:
+    (mean, variance, status), (problem, _, power, *_) = convex_fit(*arguments), arguments
+    invalid = ~POSITIVE.holds(power + problem.points.noise) | (clustered > 0)
     status = xp.where(invalid, np.int8(Status.INVALID_INPUT), status)
     squared = (1 - (2 / np.pi) ** 0.5 * mean) ** 2 + (1 - 2 / np.pi) * mean**2 + variance
     rate, log_loss = _of_signs(mean, variance)

@@ -154,15 +154,17 @@ def _nodes(loss: Loss, unknowns: Unknowns, leverage: Array) -> Nodes:
         xp.asarray(x, mean.dtype) for x in (_BY_NOISE, _BY_OUTPUT, _BENDS, _PAST_ZERO, *_PANEL)
     )
     wanted = xp.sqrt(variance) * by_noise + xp.sqrt(variance + mean**2) * by_output
-    unit = xp.sqrt(variance) * 1e-3
+    unit = xp.sqrt(variance) / 64
 
-    def bisect(_: Array, both: tuple[Array, Array]) -> tuple[Array, Array]:
-        margins = unit * xp.sinh(both[0])
-        above = margins + leverage * xp.stop_gradient(loss(margins)[1]) >= wanted
-        return both[0] + xp.where(above, -both[1], both[1]), both[1] / 2
+    def bisect(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        place, width, _ = state
+        margins = unit * xp.sinh(place)
+        miss = margins + leverage * xp.stop_gradient(loss(margins)[1]) - wanted
+        close = abs(miss) < xp.minimum(4 * unit, 0.25) + abs(wanted) / 16
+        return place + xp.where(close, 0, xp.where(miss > 0, -width, width)), width / 2, close.all()
 
-    halvings = xp.precision(unit).nmant * 3 // 4 + 9
-    ends = unit * xp.sinh(xp.fori_loop(0, halvings, bisect, (0 * wanted, 0 * unit + 24))[0])
+    start = (0 * wanted, xp.asarray(24, mean.dtype), xp.asarray(False))
+    ends = unit * xp.sinh(xp.while_loop(lambda x: ~x[2] & (x[1] > 1e-15), bisect, start)[0])
     edges = xp.concatenate([ends, bends + 0 * unit, ends[..., :1] + past], -1)
     edges = xp.sort(xp.clip(edges, ends[..., 1:2], ends[..., -1:]))[..., None]
     widths = xp.diff(edges, axis=-2)

@@ -23,7 +23,6 @@ import numpy as np
 from jaxtyping import Array, Complex
 
 from sdrm._backend import namespace as xp
-from sdrm._backend.dispatch import bucket
 from sdrm._backend.rules import is_traced
 from sdrm._model.optimizers import Dynamics
 
@@ -84,12 +83,14 @@ def contour_around(
 
 def thin_contour(top: Array, height: Array, time: Array) -> Contour:
     """The contour for a rule that is stable up to that Im θ, and whose rates add up to `time`."""
-    c, step = height * (4 / np.pi), 0.25 if xp.precision(top).bits == 64 else 0.35
+    c = height * (4 / np.pi)
+    step, fewest = (0.3, 144) if xp.precision(top).bits == 64 else (0.35, 0)
     epsilon = xp.minimum(xp.sqrt(4 * _GROWTH / (top * time)) / c, 1)
     length = 2 * (np.pi / c - xp.log(epsilon))
     count = _TRACED_NODES
     if not is_traced(length):
-        count = min(bucket(math.ceil(np.nan_to_num(length / step, nan=1))), _MOST_NODES)
+        count = 16 * math.ceil(np.nan_to_num(length / step / 16, nan=1))
+        count = min(max(count, fewest), _MOST_NODES)
     v = length / count * xp.asarray(np.arange(count) + 0.5, length.dtype)
     # Beyond this θ is linear in v, and sinh would overflow.
     bent = xp.minimum(v, 30 - 2 * xp.log(epsilon))

@@ -55,7 +55,7 @@ def prepare_training(
     settings = (settings, dynamics and (dynamics.rate, dynamics.batch))
     work = _CONTOUR_WORK * math.prod(shape_of(gridded(model), settings))
     tables = (False,) * (len(model.layers) + 1)
-    # A thin contour comes too near the eigenvalues for a shortened spectrum to stand for them.
+    # How far a rule's spectrum may be shortened depends on its contour.
     short = not isinstance(dynamics, LinearDynamics)
     problem, backend = prepare(model, tables, work, (settings, dynamics, others), short)
     for layer, stage in zip(model.layers, problem.points.stages, strict=True):

@@ -130,7 +130,8 @@ def _mirrored(x: Array) -> Array:
 def _near(a: Array, b: Array, slack: float = 1) -> Array:
     """Where a divided difference would lose more digits than the mean of two derivatives does."""
     a, b = xp.stop_gradient((a, b))
-    return abs(a - b) <= slack * float(xp.finfo(a.dtype).eps) ** (1 / 3) * abs(a)
+    gap, reach = a - b, slack * float(xp.finfo(a.dtype).eps) ** (1 / 3) * abs(a)
+    return (abs(gap.real) <= reach) & (abs(gap.imag) <= reach)
 
 
 def _quotient(above: Array, below: Array, near: Array, first: Array, second: Array) -> Array:

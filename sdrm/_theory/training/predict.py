@@ -49,7 +49,7 @@ def predict_training(
     The loss is half the mean squared error plus $\lambda |w|^2 / 2$. The optimizer's numbers
     broadcast with the others. All the steps or times of a curve share one set of solves, so at a
     constant rate a late step costs no more than an early one. An error that has decayed
-    exponentially is exact only to about 1e-12 of its first value; 1e-8 with `Optax`; and 1e-6 in
+    exponentially is exact only to about 1e-12 of its first value; 1e-7 with `Optax`; and 1e-6 in
     float32.
 
     Args:

@@ -79,13 +79,18 @@ def best_schedule(
 
         knots = np.unique(np.round(_KNOTS * (steps - 1)))
 
-        def objective(shares: np.ndarray) -> tuple[float, np.ndarray]:
-            return jax.device_get(_log_error(shares, knots, low, run, still, unit))
+        # The search starts from the best straight decay, in whose peak it measures the rates.
+        def objective(shares: np.ndarray, peak: float) -> tuple[float, np.ndarray]:
+            value, slopes = _log_error(shares * peak, knots, run, still, unit)
+            return float(value), np.asarray(slopes) * peak
 
-        start = np.linspace(0.6, 0.1, len(knots))
-        options = {"maxiter": 100, "ftol": 1e-6}
-        found = minimize(objective, start, jac=True, bounds=[(0, 1)] * len(knots), options=options)
-    return lambda count: jnp.interp(count, knots, low * found.x)
+        start, peak = 1 - knots / steps, low
+        error = objective(start, peak)[0]
+        while (lower := objective(start, peak / 2)[0]) < error - 1e-4:
+            peak, error = peak / 2, lower
+        bounds, options = [(0, low / peak)] * len(knots), {"maxfun": 40, "ftol": 1e-5}
+        found = minimize(objective, start, (peak,), jac=True, bounds=bounds, options=options)
+    return lambda count: jnp.interp(count, knots, found.x * peak)
 
 
 def _at_rates(still: LinearDynamics, unit: LinearDynamics, rates: AnyArray) -> LinearDynamics:
@@ -96,9 +101,9 @@ def _at_rates(still: LinearDynamics, unit: LinearDynamics, rates: AnyArray) -> L
 @jax.jit
 @jax.value_and_grad
 def _log_error(
-    shares: Array, knots: Array, most: float, run: Run, still: LinearDynamics, unit: LinearDynamics
+    rates: Array, knots: Array, run: Run, still: LinearDynamics, unit: LinearDynamics
 ) -> Array:
-    rates = most * jnp.interp(np.arange(len(unit.increments)), knots, shares)
+    rates = jnp.interp(np.arange(len(unit.increments)), knots, rates)
     errors = run.outcome(_at_rates(still, unit, rates), ("excess_error",)).errors
     # Below this, the error is the contour's own.
     return jnp.log(jnp.maximum(errors["excess_error"], 0) + 1e-8 * run.nodes.labels.sum().real)

@@ -22,13 +22,15 @@ import numpy as np
 from jaxtyping import Array, Complex, Float
 
 from sdrm._backend import namespace as xp
-from sdrm._backend.arguments import LeanModule
+from sdrm._backend.arguments import LeanModule, replaced
 from sdrm._backend.arithmetic import divide
 from sdrm._backend.dispatch import call_jax, compiled
 from sdrm._backend.operations import with_row
 from sdrm._backend.rules import is_traced
 from sdrm._model.optimizers import LinearDynamics
 from sdrm._model.prediction import Status
+from sdrm._numerics.sums import DirectSums
+from sdrm._numerics.tabulate import shortened
 from sdrm._theory.problem import Problem
 from sdrm._theory.training.contour import thin_contour
 from sdrm._theory.training.edge import Edge
@@ -71,7 +73,12 @@ class Run(LeanModule):
         top, unlucky = xp.stop_gradient((edge.top, edge.unlucky))
         stable = _loop(long)(_stability, *xp.stop_gradient((dynamics.increments, top, ridge)))
         z, dz, resolved = thin_contour(top, *stable)
-        fits, status = fits_at(problem._replace(points=points), z)
+        source, sums = problem.source, problem.source.sums
+        if isinstance(sums, DirectSums) and sums.power is not None and not is_traced(z):
+            # Below the thin part of the contour, fewer modes can stand for the eigenvalues.
+            counts, power = (shortened(x, float(stable[0]) ** 2) for x in (sums.counts, sums.power))
+            source = source._replace(sums=replaced(sums, counts=counts, power=power))
+        fits, status = fits_at(Problem(source, problem.spectra, points), z)
         counts, kappa = dz * fits["dof_fit"], fits["kappa_data"]
         weights = dz * divide(points.noise + fits["l"], kappa), counts, counts * divide(kappa, z)
         mu = xp.append(-z, xp.stack([top, unlucky]))
@@ -134,25 +141,23 @@ def _steps(dynamics: LinearDynamics, nodes: Nodes, ridge: Array) -> tuple[Array,
 
     def advance(state: tuple[Array, Array, Array], increment: Array) -> tuple[tuple, tuple]:
         mean, moments, worst = state
-        squared, added, feedback = (1 - mu * mean[0]) ** 2, 0 * first, 0 * first
-        train = labels * squared
+        squared, noise = (1 - mu * mean[0]) ** 2, xp.zeros(4, first.dtype)
         if dynamics.stochastic:
             live, read = moments[0, 0], moments[tested, tested]
-            train = train + labels * mu * live[1] + counts * live[0]
-            added = xp.sum((labels * mu * read[1] + tests * read[0]).real)
-            feedback = xp.sum((counts * live[2]).real)
-        train = xp.sum(train.real)
-        now = xp.stack([train * scale, *squared[-2:].real, feedback])
+            trained = labels * mu * live[1] + counts * live[0]
+            terms = [trained + labels * squared, counts * live[2], trained]
+            noise = xp.stack([*terms, labels * mu * read[1] + tests * read[0]]).real.sum(-1)
+        now = xp.stack([noise[0] * scale, *squared[-2:].real, noise[1]])
         worst = xp.maximum(worst, xp.stop_gradient(now))
         # A run that has diverged stops, so that it cannot spoil the gradient of its earlier steps.
         increment = increment * (xp.maximum(worst[0], worst[1]) < _BLOWN**2)
         if dynamics.stochastic:
-            sources = xp.stack([train + 0 * mu, squared, 1 + 0 * mu]) + mu * moments[0, 0]
+            sources = xp.stack([noise[0] + 0 * mu, squared, 1 + 0 * mu]) + mu * moments[0, 0]
             entering = (increment[:, -1:] * increment[:, -1] / batch)[..., None, None]
             half = _moved(moments, increment, mu + ridge).swapaxes(0, 1)
             moments = _moved(half, increment, mu + ridge) + entering * (mu * sources)
-        reading = (1 - mu * mean[tested], train, added, worst)
-        return (_moved(mean, increment, mu + ridge) - increment[:, -1:], moments, worst), reading
+        following = (_moved(mean, increment, mu + ridge) - increment[:, -1:], moments, worst)
+        return following, (mean, xp.append(noise[2:], worst))
 
     # Each step writes to the slot of the next length that was asked for, which has the last word.
     places, last = xp.sort(dynamics.length.ravel()), len(dynamics.increments) - 1
@@ -166,7 +171,10 @@ def _steps(dynamics: LinearDynamics, nodes: Nodes, ridge: Array) -> tuple[Array,
     mean = 0 * mu * dynamics.increments[0, :, :1]
     moments = xp.zeros((len(mean), len(mean), 3, len(mu) * dynamics.stochastic), mu.dtype)
     state = (mean, moments, xp.zeros(4, first.dtype))
-    kept = (mu, first, first, state[2])
-    kept = tuple(xp.zeros((len(places) + 1, *x.shape), x.dtype) for x in kept)
+    kept = tuple(
+        xp.zeros((len(places) + 1, *x.shape), x.dtype) for x in (mean, np.ones(6, first.dtype))
+    )
     kept = xp.fori_loop(0, last + 2, step, (state, kept))[1]
-    return tuple(x[xp.searchsorted(places, dynamics.length)] for x in kept)
+    means, numbers = (x[xp.searchsorted(places, dynamics.length)] for x in kept)
+    train = xp.sum(labels * (1 - mu * means[..., 0, :]) ** 2, -1).real + numbers[..., 0]
+    return 1 - mu * means[..., tested, :], train, numbers[..., 1], numbers[..., 2:]
