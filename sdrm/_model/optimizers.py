@@ -208,7 +208,7 @@ def dynamics_of(optimizer: object) -> Dynamics:
             f"got {optimizer!r:.60}"
         )
     speaker = next(kind for kind in type(optimizer).__mro__ if "dynamics" in vars(kind))
-    unread = vars(optimizer).keys() - speaker.__dataclass_fields__.keys()
+    unread = optimizer.__dataclass_fields__.keys() - speaker.__dataclass_fields__.keys()
     if unread and speaker.__module__ == __name__:
         raise ValueError(
             f"{type(optimizer).__name__} adds {', '.join(sorted(unread))} to {speaker.__name__}, "

@@ -12,7 +12,7 @@ from sdrm._backend.arguments import as_count, cast
 from sdrm._backend.arithmetic import safe_sqrt
 from sdrm._backend.dispatch import dispatched, eager
 from sdrm._backend.operations import matmul, normal_cdf
-from sdrm._backend.rules import NON_NEGATIVE, Numbers, require, screen
+from sdrm._backend.rules import NON_NEGATIVE, Numbers, require
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.losses import LossLike, checked_loss, logistic
 from sdrm._model.model import checked_model
@@ -58,9 +58,8 @@ class SignedProblem(LayeredProblem):
         labels = features.tests.clean[:, None, None]
         margins = 1 + labels * misses * self.test_samples**0.5
         wrong, log_loss = (1 - xp.sign(margins)) / 2, logistic(margins)[0]
-        return dict(
-            zip(_FIELDS, (wrong.mean(0), xp.sum(misses**2, 0), log_loss.mean(0)), strict=True)
-        )
+        found = wrong.mean(0), xp.sum(misses**2, 0), log_loss.mean(0)
+        return dict(zip(_FIELDS, found, strict=True))
 
 
 class ClusteredProblem(SignedProblem):
@@ -125,11 +124,7 @@ def simulate_classification(
         statistics = run_ridges(sizes, shape, learner, options)
     else:
         require("ridge", learner.ridges, NON_NEGATIVE)
-        ridges, negative = eager(screen)(learner.ridges, NON_NEGATIVE)
-        statistics, fault = (
-            run_grid(sizes, shape, Convex(ridges, convex), options),
-            fault + negative,
-        )
+        statistics = run_grid(sizes, shape, Convex(learner.ridges, convex), options)
     mean, stderr = _summary(statistics, fault)
     return Simulation(mean, stderr, options.number)
 
@@ -155,9 +150,8 @@ def _clustered(problem: SignedProblem, clusters: Clusters) -> ClusteredProblem:
     vectors = vectors * xp.sqrt(shares)
     squeeze = matmul(vectors / (1 + safe_sqrt(1 - values)), vectors.T)
     quiet = {name: getattr(problem, name) * (chosen == 0) for name in ("unseen", "label_noise")}
-    return ClusteredProblem(
-        **vars(problem) | quiet, means=means, squeeze=squeeze, clusters=clusters
-    )
+    fields = vars(problem) | quiet
+    return ClusteredProblem(**fields, means=means, squeeze=squeeze, clusters=clusters)
 
 
 @dispatched()

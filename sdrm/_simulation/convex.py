@@ -67,5 +67,5 @@ class Convex(AbstractLearner):
             move = newton_step(weights)
             weights = weights - (move - xp.stop_gradient(move))
         separable = xp.all((matmul(matrix, weights) * signs > 0) | ~present)
-        weights = xp.where(settled & ~(separable & (ridge == 0)), weights, np.nan)
+        weights = xp.where(settled & ((ridge > 0) | ((ridge == 0) & ~separable)), weights, np.nan)
         return matmul(weights, x) if design.is_dual and not design.is_gram else weights

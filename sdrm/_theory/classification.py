@@ -3,14 +3,17 @@
 **Signs of the target.** To a linear fit, sign(y) is a linear task: the power p is scaled by
 c = 2/(πT), with T = Σp + σ², and the noise is the rest of 1. The prediction and y are jointly
 Gaussian, so they differ in sign as often as their angle is to π. With A = Σ p η²/(η+κ)² and B, V as
-in `equations.py`, the `overlap` A + V and `across` = A (B + σ²) - V² + T × var_features give
+in `equations.py`, the `overlap` is (A + V)/T and
 
-    tan² = (across + T × the other variances/c) / overlap²
+    tan² = (A (B + σ²) - V² + T × variance/c) / (A + V)²
+
+`across` is that numerator over T², with the features' variance alone; `convex.py` uses both.
 
 **Clusters.** The task is that of the labels themselves. Each class's outputs are normal, with one
 variance. Their means follow from the fit's overlaps with the label and with a constant.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,29 +25,24 @@ from sdrm._backend.arithmetic import divide, divide_or, safe_sqrt
 from sdrm._backend.chunks import map_points
 from sdrm._backend.dispatch import compiled, dispatched
 from sdrm._backend.operations import normal_cdf
-from sdrm._backend.rules import (
-    NON_NEGATIVE_OR_INFINITE,
-    POSITIVE,
-    Numbers,
-    is_traced,
-    require,
-    screen,
-)
+from sdrm._backend.rules import POSITIVE, Numbers, Rule, is_traced, require, screen
 from sdrm._model.layers import AbstractLayer
-from sdrm._model.losses import LossLike, checked_loss
+from sdrm._model.losses import Loss, LossLike, checked_loss
 from sdrm._model.model import checked_model
 from sdrm._model.population import Clusters
 from sdrm._model.prediction import AbstractSolved, Status
 from sdrm._model.target import weighted_modes
 from sdrm._model.task import Labels, Task, labelled
 from sdrm._numerics.quadrature import gauss_legendre
+from sdrm._numerics.sums import DirectSums
 from sdrm._theory.convex import convex_fit
 from sdrm._theory.equations import Solution, errors
 from sdrm._theory.equivalence import warn_of_higher_degrees, warn_of_low_dimension
 from sdrm._theory.predict import evaluate
-from sdrm._theory.problem import Method, choose_tables, prepare, solving_work, sum_cost
+from sdrm._theory.problem import Method, Problem, choose_tables, prepare, solving_work, sum_cost
 
-# A convex loss takes about this many solves, though NumPy is then worth more than their work.
+_NO_NEGATIVE = Rule("zero or positive, unless the loss is squared", lambda x: x >= 0)
+# A convex loss takes about this many solves.
 _CONVEX_SOLVES = 8
 _PANEL = gauss_legendre(np.array([0.0, 1.0]), 24)
 _FIELDS = ("threshold", "from_target", "from_noise")
@@ -100,12 +98,12 @@ def predict_classification(
         require("the target's power plus the noise", total, POSITIVE)
     if convex is None:
         return _classified(model.task, clusters, evaluate(model, ridge, method, _FIELDS, _read))
-    if clusters is not None and not is_traced(clusters.chosen):
+    if clusters is not None and not is_traced(clusters.chosen) and clusters.chosen:
         raise ValueError(
             'classes that are clusters are derived for loss="squared" alone; use '
             'simulate_classification, or labels="sign" if the classes overlap as signs would'
         )
-    ridge = as_float("ridge", ridge, NON_NEGATIVE_OR_INFINITE)
+    ridge = as_float("ridge", ridge, _NO_NEGATIVE)
     tables = choose_tables(model, method, _CONVEX_SOLVES, ridge=ridge)
     warn_of_low_dimension(model, 2)
     warn_of_higher_degrees(model, ridge, 2)
@@ -113,15 +111,17 @@ def predict_classification(
     problem, backend = prepare(model, tables, work, others, short=not tables[0])
     # Tables do not hold A.
     direct = prepare(model, (False, *tables[1:]), work, others, short=True)[0].source.sums
-    arguments = (problem, direct, task.total_power, ridge, convex)
-    return backend.run(_convex, arguments, 0 if clusters is None else clusters.chosen)
+    clustered = 0 if clusters is None else clusters.chosen
+    return backend.run(_convex, problem, direct, task.total_power, convex, ridge, clustered)
 
 
 @compiled()
-def _convex(arguments: tuple, clustered: Array | int) -> ClassificationPrediction:
-    (mean, variance, status), (problem, _, power, *_) = convex_fit(*arguments), arguments
-    invalid = ~POSITIVE.holds(power + problem.points.noise) | (clustered > 0)
-    status = xp.where(invalid, np.int8(Status.INVALID_INPUT), status)
+def _convex(
+    problem: Problem, sums: DirectSums, power: Array, loss: Loss, ridge: Array, clustered: Array
+) -> ClassificationPrediction:
+    each = functools.partial(convex_fit, problem, sums, power, loss)
+    mean, variance, status = map_points(each, (problem.points, ridge), 2**10)
+    status = xp.where(clustered > 0, np.int8(Status.INVALID_INPUT), status)
     squared = (1 - (2 / np.pi) ** 0.5 * mean) ** 2 + (1 - 2 / np.pi) * mean**2 + variance
     rate, log_loss = _of_signs(mean, variance)
     found = (xp.where(status == Status.OK, x, np.nan) for x in (rate, squared, log_loss))

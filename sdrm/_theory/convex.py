@@ -6,7 +6,8 @@ margin h becomes f once the point is trained on, where h = f + V ℓ′(f). Take
 
     v = E ℓ″/(1 + Vℓ″)        c v = E 1/(1 + Vℓ″)        pull = -√(2/π) E[ℓ′ | y = 0]
 
-The chain is that of the ridge fit at cλ, and with the terms of `classification.py`
+The chain is that of the ridge fit at cλ. With endless data its output would be `overlap` × y, plus
+noise of variance `across`; see `classification.py`. Then
 
     V = c n₁/(P - n₁)        M v = pull × overlap        S v² = pull² × across + γ₁ E ℓ′²
 
@@ -23,11 +24,9 @@ from jaxtyping import Array
 from sdrm._backend import namespace as xp
 from sdrm._backend.arguments import shape_of
 from sdrm._backend.arithmetic import divide_or
-from sdrm._backend.chunks import map_points
 from sdrm._backend.derivatives import Unknowns, jvp
-from sdrm._backend.dispatch import compiled
 from sdrm._backend.operations import normal_cdf, weighted_sum
-from sdrm._backend.rules import NON_NEGATIVE_OR_INFINITE, screen
+from sdrm._backend.rules import NON_NEGATIVE_OR_INFINITE, POSITIVE, screen
 from sdrm._model.losses import Loss
 from sdrm._model.prediction import Status
 from sdrm._numerics.newton import Sides, implicit_root, newton
@@ -42,7 +41,7 @@ from sdrm._theory.solve import solve
 _BY_NOISE, _BY_OUTPUT = np.array([[0, -7, -3, 3, 7, 0, 0, 0], [0, 0, 0, 0, 0, 2, 4, 7.0]])
 _BENDS, _PAST_ZERO = np.array([-12, -4, -1, 0, 1, 4.0]), np.array([-3, 2, 6, 16.0])
 _PANEL = gauss_legendre(np.array([0.0, 1.0]), 8)
-_DAMPING, _MOST_STEPS, _POINTS_AT_ONCE = 0.1, 60, 1024
+_DAMPING, _MOST_STEPS = 0.1, 60
 
 
 class Fit(NamedTuple):
@@ -63,26 +62,16 @@ class Nodes(NamedTuple):
     curvatures: Array
 
 
-@compiled()
 def convex_fit(
-    problem: Problem, sums: DirectSums, total: Array, ridge: Array, loss: Loss
+    problem: Problem, sums: DirectSums, total: Array, loss: Loss, chunk: tuple[Points, Array]
 ) -> tuple[Array, Array, Array]:
-    """M, S and the status. `sums` are the task's, and `total` is its power."""
-
-    def of(chunk: tuple[Points, Array]) -> tuple[Array, Array, Array]:
-        return _solved(problem._replace(points=chunk[0]), sums, total, chunk[1], loss)
-
-    return map_points(of, (problem.points, ridge), _POINTS_AT_ONCE)
-
-
-def _solved(
-    problem: Problem, sums: DirectSums, total: Array, ridge: Array, loss: Loss
-) -> tuple[Array, Array, Array]:
-    points, one = problem.points, xp.ones(shape_of(problem.points, ridge), ridge.dtype)
-    ridge, fault = screen(ridge, NON_NEGATIVE_OR_INFINITE)
+    """M, S and the status at these points and ridges, for a task of these sums and total power."""
+    points, one = chunk[0], xp.ones(shape_of(chunk), total.dtype)
+    ridge, fault = screen(chunk[1], NON_NEGATIVE_OR_INFINITE)
     fault = sum(points.faults, fault + problem.source.fault) + 0 * one
+    fault = fault + screen(total + points.noise, POSITIVE)[1]
     huge = xp.stop_gradient(points.trace) / float(xp.finfo(ridge.dtype).eps)
-    given = (problem, sums, total, xp.minimum(ridge, huge))
+    given = (problem._replace(points=points), sums, total, xp.minimum(ridge, huge))
     fixed = xp.stop_gradient(given)
 
     def sides_near(centre: Unknowns) -> Sides:
@@ -127,9 +116,8 @@ def _solved(
 
 def _read(solved: Solution) -> dict[str, Array]:
     sampling = solved.steps[-1]
-    return errors(solved) | {
-        "odds": divide_or(solved.n1, sampling.f * sampling.stage.units, np.nan)
-    }
+    odds = divide_or(solved.n1, sampling.f * sampling.stage.units, np.nan)
+    return errors(solved) | {"odds": odds}
 
 
 def _fit(problem: Problem, sums: DirectSums, total: Array, ridge: Array, factor: Array) -> Fit:
@@ -190,8 +178,5 @@ def _equations(unknowns: Unknowns, fit: Fit, nodes: Nodes) -> tuple[list, Array]
     pull, more = integrals(boundary, -1 / (np.pi * noise), slopes, slopes * curvatures)
     pull, scatter = pull + leverage * more, scatter[0] + leverage * scatter[1]
     spread = (pull / v) ** 2 * fit.across + fit.gamma * scatter / v / v
-    return [
-        (factor, kept / v),
-        (mean, pull / v * fit.overlap),
-        (variance, spread),
-    ], kept + leverage * v
+    pairs = [(factor, kept / v), (mean, pull / v * fit.overlap), (variance, spread)]
+    return pairs, kept + leverage * v

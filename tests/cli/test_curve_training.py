@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import optax
 from numpy.testing import assert_allclose
 
 import sdrm
@@ -22,7 +23,30 @@ def test_a_flow_is_drawn_beside_real_runs(run):
     assert Path("sdrm-curve.png").exists()
 
 
+def test_a_schedule_spans_the_steps_at_each_rate(run):
+    options = ("--steps", "5,50", "--learning-rate", "0.05,0.1", "--momentum", 0.9)
+    rows = run("curve", *LAW, *options, "--schedule", "cosine", "--json").json["rows"]
+    assert len(rows) == 4
+    for row in rows:
+        rule = optax.sgd(optax.cosine_decay_schedule(row["learning_rate"], 50), 0.9)
+        optimizer = sdrm.Optax(rule, [row["steps"], 50])
+        want = sdrm.predict_training(
+            sdrm.Task.power_law(1.5, 0.5, 40, 0.1), 30, 0, optimizer=optimizer
+        )
+        assert_allclose(row["test_error"], want.test_error[0], 1e-8)
+
+
+def test_momentum_lowers_the_default_rate_and_is_drawn_beside_real_runs(run):
+    result = run("curve", *LAW, "--steps", "1:40:3", "--momentum", 0.9, "--simulate", "--trials", 2)
+    assert result.status == 0, result.err
+    assert "simulated" in result.out
+    assert "learning_rate 0.09" in result.out
+    assert Path("sdrm-curve.png").exists()
+
+
 def test_options_that_do_not_go_together(run):
+    assert "need --steps" in run("curve", *LAW, "--schedule", "cosine").refusal
+    assert "below 1" in run("curve", *LAW, "--steps", 4, "--momentum", 1).refusal
     assert "time alone" in run("curve", *LAW, "--batch-size", 4).refusal
     assert "no optimal --ridge" in run("curve", *LAW, "--steps", 4, "--ridge", "optimal").refusal
     assert "SGD" in run("curve", "--steps", 4, "--batch-size", 4, "--decompose").refusal

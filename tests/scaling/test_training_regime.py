@@ -18,6 +18,21 @@ def test_the_frontier_of_one_pass_has_the_known_slopes():
     assert_allclose(run.test_error[1], best.test_error, 1e-8)
 
 
+def test_the_task_and_the_rate_may_follow_the_width():
+    def task(width):
+        return Task.power_law(1.4, 0.25, 4 * width, noise=1 / width)
+
+    best = training_frontier(task, 1e5, learning_rate=lambda width: width**-0.3)
+    errors = [
+        predict_training(
+            task(n), np.inf, 0, [GaussianLayer(n)], optimizer=SGD(1e5 / n, n**-0.3, 1)
+        ).excess_error
+        for n in best.width * np.array([0.97, 1, 1.03])
+    ]
+    assert np.argmin(errors) == 1
+    assert_allclose(errors[1] + 1 / best.width, best.test_error, 1e-8)
+
+
 @pytest.mark.parametrize(
     ("message", "budget", "rate"), [("diverges at every width", 100, 9), ("at least 1", 0.5, 0.1)]
 )

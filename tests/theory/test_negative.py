@@ -85,3 +85,31 @@ def test_a_traced_ridge_is_solved_or_flagged_point_by_point():
     assert_array_equal(got.status, [[0, 0, 0, Status.INVALID_INPUT]] * 2)
     assert_allclose(got.test_error[:, :3], sdrm.predict(FLAT, samples, ridge[:3]).test_error, 1e-12)
     assert np.isnan(got.test_error[:, 3]).all()
+
+
+@pytest.mark.parametrize(("samples", "width"), [(60, None), (200, None), (4000, 50)])
+def test_the_status_warns_where_some_draws_are_beyond_their_limit(samples, width):
+    rng, least = np.random.default_rng(0), []
+    for _ in range(100):
+        x = rng.normal(size=(samples, 100))
+        x = x @ rng.normal(size=(100, width)) / width**0.5 if width else x
+        least.append(np.linalg.svd(x, compute_uv=False)[-1] ** 2 / samples)
+    layers = [GaussianLayer(width)] if width else []
+    ridges = -np.array([0.5 * min(least), np.quantile(least, 0.05)])
+    got = sdrm.predict(FLAT, samples, ridges, layers)
+    assert_array_equal(got.status, [Status.OK, Status.NEAR_DIVERGENCE])
+    assert np.isfinite(got.test_error).all()
+
+
+def test_the_best_ridge_keeps_away_from_the_pole():
+    rng, shifted = np.random.default_rng(0), np.r_[100, np.full(149, 0.01)]
+    task, errors = Task.from_covariance(np.eye(150), np.eye(150)[0], noise=0.01), []
+    ridge = float(sdrm.optimal_ridge(task, 100, negative=True, covariance=shifted))
+    for x in rng.normal(size=(100, 100, 150)):
+        y = x[:, 0] + 0.1 * rng.normal(size=100)
+        weights = x.T @ np.linalg.solve(x @ x.T + 100 * ridge * np.eye(100), y)
+        errors.append((weights - np.eye(150)[0]) ** 2 @ shifted)
+    theory = sdrm.predict_weights(task, 100, [ridge, 0]).raise_if_failed()
+    promised, ridgeless = theory.excess_error_on(shifted)
+    assert promised < 0.8 * ridgeless
+    assert abs(np.mean(errors) - promised) < 3 * np.std(errors) / 10 + 0.03 * promised

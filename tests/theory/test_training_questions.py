@@ -42,6 +42,21 @@ def test_steps_needed_for_one_pass_over_equal_modes():
     assert sdrm.steps_needed(FLAT, 0.4, 50, 0, optimizer=GradientFlow(INF)) == INF
 
 
+def test_steps_are_whole_even_where_the_curve_dips_between_them():
+    k, steps = np.arange(1.0, 201), np.arange(400)
+    task, rates = Task.power_law(1.5, 0.5, 200, 0.1), np.array([0.3, 1.8, 1.9, 1.98])
+    errors = 0.1 + (1 - rates[:, None, None] * k**-1.5) ** (2 * steps[:, None]) @ k**-2.5
+    got = sdrm.steps_needed(task, 0.13, INF, 0, optimizer=GradientDescent(INF, rates))
+    assert_array_equal(got, np.argmax(errors <= 0.13, 1))
+    short = GradientDescent(got[0] - 0.01, 0.3)
+    assert sdrm.steps_needed(task, 0.13, INF, 0, optimizer=short) == INF
+
+    rates = np.array([0.02, 0.49])
+    curves = predict_training(FLAT, 100, 0, optimizer=GradientDescent(steps, rates[:, None]))
+    best = sdrm.optimal_stopping(FLAT, 100, 0, optimizer=GradientDescent(399, rates))
+    assert_array_equal(best, np.argmin(curves.test_error, 1))
+
+
 def test_largest_rates_in_closed_form():
     samples, batch = np.array([25, 400, INF]), np.array([1, 8, 1e4, INF])
     edge = (1 + np.sqrt(100 / samples)) ** 2

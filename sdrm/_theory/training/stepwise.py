@@ -171,9 +171,8 @@ def _steps(dynamics: LinearDynamics, nodes: Nodes, ridge: Array) -> tuple[Array,
     mean = 0 * mu * dynamics.increments[0, :, :1]
     moments = xp.zeros((len(mean), len(mean), 3, len(mu) * dynamics.stochastic), mu.dtype)
     state = (mean, moments, xp.zeros(4, first.dtype))
-    kept = tuple(
-        xp.zeros((len(places) + 1, *x.shape), x.dtype) for x in (mean, np.ones(6, first.dtype))
-    )
+    rows = len(places) + 1
+    kept = xp.zeros((rows, *mean.shape), mean.dtype), xp.zeros((rows, 6), first.dtype)
     kept = xp.fori_loop(0, last + 2, step, (state, kept))[1]
     means, numbers = (x[xp.searchsorted(places, dynamics.length)] for x in kept)
     train = xp.sum(labels * (1 - mu * means[..., 0, :]) ** 2, -1).real + numbers[..., 0]
