@@ -7,7 +7,7 @@ from jaxtyping import Array, PyTree
 
 from sdrm._backend.dispatch import compiled
 from sdrm._backend.operations import matmul
-from sdrm._backend.rules import is_traced, screen
+from sdrm._backend.rules import AnyArray, is_traced, screen
 from sdrm._model.optimizers import DECAY, LinearDynamics, RuleDynamics
 
 # The probes have this many weights, which tells a rule's memory of each from its other state.
@@ -33,14 +33,16 @@ def linearized(dynamics: RuleDynamics, dtype: np.dtype) -> LinearDynamics:
                 "simulate_training runs it"
             )
     return LinearDynamics(
-        *dynamics.numbers.values(),
+        dynamics.length,
+        dynamics.rate,
+        dynamics.batch,
         stochastic=dynamics.stochastic,
         increments=increments,
         tested=0 if dynamics.average is None else -1,
     )
 
 
-def _increments(zeros: Array, average: Array | None, rule: PyTree, horizon: int) -> Array:
+def _increments(zeros: AnyArray, average: Array | None, rule: PyTree, horizon: int) -> Array:
     first, structure = jax.tree.flatten(rule().init(zeros))
     floats = [i for i, x in enumerate(first) if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
     memory = [i for i in floats if np.shape(first[i]) == zeros.shape]
@@ -49,7 +51,7 @@ def _increments(zeros: Array, average: Array | None, rule: PyTree, horizon: int)
     units = np.repeat(np.eye(size)[..., None], _WEIGHTS, -1)
     mixed = (_SCALES * np.cos(np.arange(size * _WEIGHTS)).reshape(size, -1)).astype(zeros.dtype)
 
-    def run(probe: Array) -> Array:
+    def run(probe: AnyArray) -> Array:
         weights, *held, gradient = probe
         placed = {i: x.astype(first[i].dtype) for i, x in zip(memory, held, strict=True)}
 

@@ -12,7 +12,7 @@ from jaxtyping import Array
 from sdrm._backend import namespace as xp
 from sdrm._backend.arguments import LeanModule, as_float
 from sdrm._backend.dispatch import call_jax, compiled, eager
-from sdrm._backend.rules import is_traced
+from sdrm._backend.rules import AnyArray, is_traced
 from sdrm._backend.user_functions import identified
 
 Terms = tuple[Array, Array, Array]
@@ -24,10 +24,10 @@ _TRIED = np.linspace(-8, 8, 2049)
 class Loss(LeanModule):
     """Gives its value and first two derivatives. `one` is traced if the function's closure is."""
 
-    one: Array
     terms: Callable[[Array], Terms] = eqx.field(static=True)
+    one: Array
 
-    def __call__(self, margins: Array) -> Terms:
+    def __call__(self, margins: AnyArray) -> Terms:
         if self.terms in _NAMED.values():
             return self.terms(margins)
         return call_jax(lambda margins: _users(margins, self.terms), margins)
@@ -56,7 +56,7 @@ def _users(margins: Array, terms: Callable[[Array], Terms]) -> Terms:
 def checked_loss(loss: LossLike) -> Loss | None:
     """The loss, or None for the squared one, whose fit is that of `predict`."""
     if isinstance(loss, str) and loss in ("squared", *_NAMED):
-        return None if loss == "squared" else Loss(as_float("one", 1), _NAMED[loss])
+        return None if loss == "squared" else Loss(_NAMED[loss], as_float("one", 1))
     if not callable(loss):
         names = '"squared", "logistic", "squared_hinge" or a function'
         raise ValueError(f"loss must be {names}, got {loss!r:.60}")
@@ -70,7 +70,7 @@ def checked_loss(loss: LossLike) -> Loss | None:
         return value(margin), jax.grad(value)(margin), jax.grad(jax.grad(value))(margin)
 
     try:
-        checked = Loss(*identified(terms, terms, np.ones(()))[::-1])
+        checked = Loss(*identified(terms, terms, np.ones(())))
     except jax.errors.JAXTypeError as error:
         raise ValueError("loss must be written with jax.numpy, to be differentiated") from error
     if is_traced(checked):

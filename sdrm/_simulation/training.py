@@ -311,7 +311,7 @@ class Stepped(AbstractLearner):
                 mean, weights, memory = state
                 update = jax.vmap(optimizer.update, (1, 0, 1), (1, 0))
                 updates, memory = update(gradient(weights, step, size, mix), memory, weights)
-                weights = optax.apply_updates(weights, updates)
+                weights = weights + updates
                 mean = weights if average is None else mean + (1 - average) * (weights - mean)
                 return mean, weights, memory
 

@@ -160,7 +160,8 @@ def _classified(
         variance = values["from_target"] + xp.where(noise > 0, values["from_noise"], 0) * noise
         offset = 0 * overlap
         if clusters.centre is not None:
-            crossed = weighted_modes(task.spectrum, clusters.centre * safe_sqrt(task.target_power))
+            teacher = safe_sqrt(xp.asarray(task.target_power))
+            crossed = weighted_modes(task.spectrum, clusters.centre * teacher)
             sums = task.spectrum._direct(crossed[0]).anywhere(kappa, ("A", "V"))
             offset = sums.value("A") + sums.value("V")
         rate, log_loss = _of_clusters(clusters.share, overlap, offset, (learned + variance) / total)

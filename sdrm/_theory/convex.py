@@ -91,7 +91,7 @@ def convex_fit(
         return sides
 
     def residual(unknowns: Unknowns, parameters: tuple) -> list[Array]:
-        pairs = _equations(unknowns, _fit(*parameters[0], unknowns[0]), parameters[1])[0]
+        pairs = _equations(unknowns, _fit(*parameters[0], factor=unknowns[0]), parameters[1])[0]
         return [left / right - 1 for left, right in pairs]
 
     # The start is the fit to the loss's parabola about zero.
@@ -103,8 +103,8 @@ def convex_fit(
 
     # A failed point is moved to a mild problem, so that it cannot spoil a shared gradient.
     root = tuple(xp.where(converged, x, 1) for x in root)
-    given = (*given[:3], xp.where(converged, given[3], points.trace))
-    fit = _fit(*xp.stop_gradient(given), root[0])
+    given = (given[0], sums, total, xp.where(converged, given[3], points.trace))
+    fit = _fit(*xp.stop_gradient(given), factor=root[0])
     nodes = _nodes(loss, root, root[0] * fit.odds)
     # Where V is huge, round-off in the nodes shows in their total weight.
     converged = converged & (abs(_equations(root, fit, nodes)[1] - 1) < 1e-3)

@@ -15,7 +15,7 @@ from sdrm._numerics.newton import Sides, newton
 from sdrm._theory.chain import Chain, Root, finished, first_guess, sides_near
 from sdrm._theory.equations import Solution, through_layers
 
-# About one draw in 500 has its least eigenvalue this many Tracy-Widom scales beyond the edge.
+# One draw in hundreds has its least eigenvalue this many Tracy-Widom scales beyond the edge.
 _SAFE_SCALES = 3.0
 
 
@@ -95,15 +95,16 @@ def near_limit(solved: Solution) -> Array:
 
     As a function of n₁, λ is a parabola about the limit. With g = -λ′/λ and H = λ″/λ, its tip lies
     g²/2|H| away, and the least eigenvalue strays by the Tracy-Widom scale (|H|/2)^⅓, in units of
-    |λ|. H is exact for equal eigenvalues and white layers.
+    |λ|. H is exact for equal eigenvalues and white layers. Farther off, a narrow spectrum's λ goes
+    as x + 1/x with x² = γ, which lengthens that distance.
     """
     solved = xp.stop_gradient(solved)
-    *layers, sampling = solved.steps
-    u1, _, added_n2 = through_layers(layers, solved.sums.value("u"))
+    u1, _, added_n2 = through_layers(solved.steps[:-1], solved.sums.value("u"))
     stages = [step.e / (step.f_left * step.stage.units) for step in solved.steps]
     g, own = 1 / u1 + stages[-1], 1 / solved.n1
-    spectrum = g - sum(stages) - own
-    bend = g**2 + own**2 - spectrum**2 - sum(x**2 for x in stages)
-    # Far from the tip it is no parabola, and either g is huge or the samples hardly matter.
-    sampled = solved.sums.value("n2") + added_n2 > 0.05 * sampling.stage.units
-    return sampled & (abs(g) < 1e3) & (abs(g) ** 1.5 < (4 * _SAFE_SCALES**3) ** 0.25 * abs(bend))
+    bend = g**2 + own**2 - (g - sum(stages) - own) ** 2 - sum(x**2 for x in stages)
+    gamma = sum(solved.sums.value("n2") / step.stage.units for step in solved.steps)
+    x = xp.sqrt(xp.clip(gamma + added_n2 / solved.steps[-1].stage.units, 0, 1))
+    scales = g**2 / (2 * abs(bend)) / xp.cbrt(abs(bend) / 2) * 4 / (x * (1 + x) ** 2)
+    # Towards zero ridge g grows without bound, and H is lost in its round-off.
+    return (abs(g) < 1e3) & (scales < _SAFE_SCALES)

@@ -40,7 +40,8 @@ def test_momentum_lowers_the_default_rate_and_is_drawn_beside_real_runs(run):
     result = run("curve", *LAW, "--steps", "1:40:3", "--momentum", 0.9, "--simulate", "--trials", 2)
     assert result.status == 0, result.err
     assert "simulated" in result.out
-    assert "learning_rate 0.09" in result.out
+    plain = run("curve", *LAW, "--steps", 1, "--json").json["rows"][0]["learning_rate"]
+    assert f"learning_rate {plain / 10:.2g}." in result.out
     assert Path("sdrm-curve.png").exists()
 
 

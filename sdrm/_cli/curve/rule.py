@@ -32,7 +32,8 @@ class Rule(NamedTuple):
 
     def applied(self, problem: Problem, rate_given: bool) -> Problem:
         """The problem with this rule in its summary, and a default rate that allows for it."""
-        values = dict(checked_training(problem.values, problem.correlation is not None))
+        values = dict(problem.values)
+        checked_training(values, problem.correlation is not None)
         if not rate_given:
             rate = values["learning_rate"] * (1 - self.momentum)
             values["learning_rate"] = np.array(float(f"{rate:.2g}"))

@@ -163,12 +163,14 @@ def _constant_rate(
     finite = replaced(dynamics, length=xp.where(endless, 0, dynamics.length))
     weights = powers(jax.tree.map(lambda x: x[..., None], finite), z) * (dz / z)
     found = _weighted(solved, ridge[..., None] + z, points.noise, weights, fields)
-    final = _final(solved)
+    final, grown = _final(solved), feedback * -xp.expm1(-2 * time * top)
+    # Some draws of the data diverge, however short the run.
+    marginal = marginal | (feedback * (1 + 2 * edge.spread / points.trace) >= 1)
     return Outcome(
         {name: xp.where(endless, final[name], found[name]) for name in fields},
         xp.where(resolved, status, Status.NOT_CONVERGED),
         diverged | (feedback >= 1),
-        marginal | edge.runs_away(feedback, points.trace, dynamics.batch),
+        marginal | edge.runs_away(grown, points.trace, dynamics.batch),
     )
 
 

@@ -58,7 +58,7 @@ def best_schedule(
         high = min(most, 1.9 * (1 + decay) / float(edge.unlucky + ridge))
         low, rate = high / 4**12, high
         while high > 1.05 * low:
-            dynamics = _at_rates(*jax.device_get((still, unit)), np.full(steps, rate))
+            dynamics = _at_rates(*jax.device_get((still, unit)), rates=np.full(steps, rate))
             tried = backend.on_host(Run.of, problem, ridge, dynamics, edge)
             safe = not any(backend.on_host(Run.outcome, tried, dynamics, fields=())[1:])
             run, low, high = (tried, rate, high) if safe else (run, low, rate)
