@@ -11,6 +11,7 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 
@@ -120,6 +121,18 @@ def budgets(a):
 def training(a):
     run = sdrm.SGD([3.0, 50.0, 2000.0], a / 20, 8)
     return sdrm.predict_training(flat(a), 60, 0, [GaussianLayer(40)], optimizer=run)
+
+
+@row
+def training_by_a_rule(a):
+    rule = optax.sgd(lambda step: a / 50 * (1 - step / 64), momentum=a / 2)
+    run = sdrm.predict_training(flat(1.0), 60, 0, optimizer=sdrm.Optax(rule, 40, 8, average=a / 2))
+    return run.test_error, run.train_error
+
+
+@row
+def convex_losses(a):
+    return sdrm.predict_classification(flat(a), 90, a / 100, loss=lambda h: jax.nn.softplus(-a * h))
 
 
 @row
