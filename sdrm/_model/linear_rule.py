@@ -30,7 +30,7 @@ def linearized(dynamics: RuleDynamics, dtype: np.dtype) -> LinearDynamics:
             raise ValueError(
                 "the theory needs a rule that is finite, and linear in the gradients and the "
                 f"weights, unlike Adam, signs or clipping. The rule ({parts}) is not, but "
-                "simulate_training runs it"
+                "simulate_training runs it, on any task but a kernel on the sphere"
             )
     return LinearDynamics(
         dynamics.length,

@@ -34,7 +34,8 @@ class Status(enum.IntEnum):
 _MESSAGES = {
     Status.OK: "solved",
     Status.INVALID_INPUT: "an argument is out of its range; call outside jit and vmap to see which",
-    Status.NOT_CONVERGED: "the solve failed; kappa may be beyond the dtype, so try float64",
+    Status.NOT_CONVERGED: "the solve failed; kappa may be beyond the dtype, so try float64. "
+    "With a momentum near 1, lower the rate",
     Status.DIVERGED: "training diverges; stay below largest_learning_rate",
     Status.NEAR_DIVERGENCE: "some draws of the data or features diverge; lower the learning rate, "
     "or raise a negative ridge",

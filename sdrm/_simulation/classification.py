@@ -8,9 +8,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from sdrm._backend import keys
 from sdrm._backend import namespace as xp
-from sdrm._backend.arguments import as_count, cast
+from sdrm._backend.arguments import as_count
 from sdrm._backend.arithmetic import safe_sqrt
-from sdrm._backend.dispatch import dispatched, eager
+from sdrm._backend.dispatch import dispatched
 from sdrm._backend.operations import matmul, normal_cdf
 from sdrm._backend.rules import NON_NEGATIVE, Numbers, require
 from sdrm._model.layers import AbstractLayer
@@ -134,11 +134,10 @@ def _built(size: Size, noise: Array, clusters: Clusters | None) -> tuple[SignedP
     if not isinstance(problem, LayeredProblem):
         raise ValueError("classes are not simulated on the sphere, whose target is not Gaussian")
     signed = SignedProblem(**vars(problem), label_noise=noise)
-    if clusters is None:
-        return signed, fault
-    return eager(_clustered)(signed, cast(clusters, problem.spread.dtype)), fault
+    return signed if clusters is None else _clustered(signed, clusters), fault
 
 
+@dispatched()
 def _clustered(problem: SignedProblem, clusters: Clusters) -> ClusteredProblem:
     (share, centre, chosen), dim = clusters, len(problem.teacher)
     total = xp.sum(problem.teacher**2) + problem.unseen + problem.label_noise

@@ -26,7 +26,7 @@ from sdrm._backend.arguments import shape_of
 from sdrm._backend.arithmetic import divide_or
 from sdrm._backend.derivatives import Unknowns, jvp
 from sdrm._backend.operations import normal_cdf, weighted_sum
-from sdrm._backend.rules import NON_NEGATIVE_OR_INFINITE, POSITIVE, screen
+from sdrm._backend.rules import NON_NEGATIVE_OR_INFINITE, POSITIVE, is_traced, screen
 from sdrm._model.losses import Loss
 from sdrm._model.prediction import Status
 from sdrm._numerics.newton import Sides, implicit_root, newton
@@ -81,7 +81,7 @@ def convex_fit(
         def sides(unknowns: Unknowns) -> list[tuple[Array, Array]]:
             moves = [x / at - 1 for x, at in zip(unknowns, centre, strict=True)]
             moved = jax.tree.map(lambda x, dx: x + dx * moves[0], fit, change)
-            pairs = _equations(unknowns, moved, nodes)[0]
+            pairs = _equations(unknowns, moved, nodes)
             # Nearly separable rows barely fix the fit's scale, so a far step is damped towards the
             # plain iteration. The damping fades with the misfit, which keeps Newton's speed.
             misfit = sum(abs(a - b) / (a + b) for a, b in xp.stop_gradient(pairs))
@@ -91,7 +91,7 @@ def convex_fit(
         return sides
 
     def residual(unknowns: Unknowns, parameters: tuple) -> list[Array]:
-        pairs = _equations(unknowns, _fit(*parameters[0], factor=unknowns[0]), parameters[1])[0]
+        pairs = _equations(unknowns, _fit(*parameters[0], factor=unknowns[0]), parameters[1])
         return [left / right - 1 for left, right in pairs]
 
     # The start is the fit to the loss's parabola about zero.
@@ -101,17 +101,15 @@ def convex_fit(
     start = (1 / curvature, size, size**2)
     root, converged = newton(sides_near, start, xp.isnan(fault), _MOST_STEPS)
 
-    # A failed point is moved to a mild problem, so that it cannot spoil a shared gradient.
-    root = tuple(xp.where(converged, x, 1) for x in root)
-    given = (given[0], sums, total, xp.where(converged, given[3], points.trace))
-    fit = _fit(*xp.stop_gradient(given), factor=root[0])
-    nodes = _nodes(loss, root, root[0] * fit.odds)
-    # Where V is huge, round-off in the nodes shows in their total weight.
-    converged = converged & (abs(_equations(root, fit, nodes)[1] - 1) < 1e-3)
-    _, mean, variance = implicit_root(root, residual, (given, nodes))
+    if is_traced((given, loss)):
+        # A failed point is moved to a mild problem, so that it cannot spoil a shared gradient.
+        root = tuple(xp.where(converged, x, 1) for x in root)
+        given = (given[0], sums, total, xp.where(converged, given[3], points.trace))
+        odds = _fit(*xp.stop_gradient(given), factor=root[0]).odds
+        root = implicit_root(root, residual, (given, _nodes(loss, root, root[0] * odds)))
     status = xp.where(ridge == 0, Status.SEPARABLE, Status.NOT_CONVERGED)
     status = xp.where(xp.isnan(fault), Status.INVALID_INPUT, xp.where(converged, Status.OK, status))
-    return mean + fault, variance, status.astype(np.int8)
+    return root[1] + fault, root[2], status.astype(np.int8)
 
 
 def _read(solved: Solution) -> dict[str, Array]:
@@ -160,8 +158,8 @@ def _nodes(loss: Loss, unknowns: Unknowns, leverage: Array) -> Nodes:
     return Nodes(margins, (widths * weights).reshape(margins.shape), *loss(margins)[1:])
 
 
-def _equations(unknowns: Unknowns, fit: Fit, nodes: Nodes) -> tuple[list, Array]:
-    """Both sides of the equations for c, M and S; and the integral of the margin's density."""
+def _equations(unknowns: Unknowns, fit: Fit, nodes: Nodes) -> list[tuple[Array, Array]]:
+    """Both sides of the equations for c, M and S."""
     factor, mean, variance = unknowns
     (margins, weights, slopes, curvatures), leverage = nodes, factor * fit.odds
     tested, noise = margins + leverage[..., None] * slopes, xp.sqrt(variance)
@@ -178,5 +176,6 @@ def _equations(unknowns: Unknowns, fit: Fit, nodes: Nodes) -> tuple[list, Array]
     pull, more = integrals(boundary, -1 / (np.pi * noise), slopes, slopes * curvatures)
     pull, scatter = pull + leverage * more, scatter[0] + leverage * scatter[1]
     spread = (pull / v) ** 2 * fit.across + fit.gamma * scatter / v / v
-    pairs = [(factor, kept / v), (mean, pull / v * fit.overlap), (variance, spread)]
-    return pairs, kept + leverage * v
+    # Where V is huge, round-off in the nodes shows in the density's integral, and fails the solve.
+    kept = xp.where(abs(kept + leverage * v - 1) < 1e-3, kept, np.nan)
+    return [(factor, kept / v), (mean, pull / v * fit.overlap), (variance, spread)]
