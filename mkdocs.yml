@@ -15,6 +15,8 @@ nav:
       - simulation.md
       - regimes.md
       - training-time.md
+      - schedules.md
+      - classification.md
       - other-data.md
       - spectra.md
       - sweeps.md

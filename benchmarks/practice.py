@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from first_call import run
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from timing import machine, once, warm
 from training_time import trained
 
@@ -79,9 +79,8 @@ def cost() -> None:
     logistic = functools.partial(sdrm.predict_classification, task, sizes, loss="logistic")
     report("their curve", logistic, RIDGE, fits)
     losses = [np.logaddexp(0, -truth * m.decision_function(tests)).mean() for m in models]
-    print(
-        f"its median gap in log loss: {np.median(abs(logistic(RIDGE).log_loss / np.array(losses) - 1)):.1%}"
-    )
+    gap = np.median(abs(logistic(RIDGE).log_loss / np.array(losses) - 1))
+    print(f"its median gap in log loss: {gap:.1%}")
 
 
 def first_calls() -> None:
@@ -89,6 +88,30 @@ def first_calls() -> None:
     print(f"imports and the task: {imports:.1f} s; then, in a fresh process and in float32:")
     for call in FIRST_CALLS:
         print(f"  {call}: {run('-c', f'{SET_UP}jax.block_until_ready({call})')[0] - imports:.1f} s")
+
+
+def digits() -> None:
+    (x, y), rng = sdrm.load_digits(), np.random.default_rng(0)
+    x, y = np.c_[x, np.ones(len(x))], y.argmax(1)
+    for name, rows, positive in (
+        ("3 and 8", (y == 3) | (y == 8), y == 3),
+        ("8 and the rest", y >= 0, y == 8),
+        ("even and odd", y >= 0, y % 2 == 0),
+    ):
+        inputs, labels = x[rows], 2.0 * positive[rows] - 1
+        task = sdrm.Task.from_data(inputs, labels)
+        for size in (40, 150):
+            draws = rng.integers(len(inputs), size=(200, size))
+            model = Ridge(size * 0.03, fit_intercept=False)
+            outputs = [model.fit(inputs[i], labels[i]).predict(inputs) for i in draws]
+            clusters, signs = (
+                sdrm.predict_classification(task, size, 0.03, labels=each).error_rate
+                for each in ("clusters", "sign")
+            )
+            real = np.mean(np.sign(outputs) != labels)
+            print(
+                f"{name}, {size} rows: real {real:.1%}, clusters {clusters:.1%}, signs {signs:.1%}"
+            )
 
 
 def fashion(folder: Path) -> None:
@@ -127,5 +150,6 @@ if __name__ == "__main__":
     if folder is None:
         cost()
         first_calls()
+        digits()
     else:
         fashion(folder)
