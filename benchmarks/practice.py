@@ -73,7 +73,10 @@ def cost() -> None:
     (x, y), (tests, truth) = (
         (z * k**-0.7, np.sign(z @ k**-0.85 + 0.1 * rng.normal(size=len(z)))) for z in (white, fresh)
     )
-    models = [LogisticRegression(C=1 / (size * RIDGE), fit_intercept=False) for size in sizes]
+    # Newer releases take alpha in place of its inverse, C.
+    name, power = ("alpha", 1) if "alpha" in LogisticRegression().get_params() else ("C", -1)
+    strengths = [{name: (size * RIDGE) ** power} for size in sizes]
+    models = [LogisticRegression(**each, fit_intercept=False) for each in strengths]
     fits = once(lambda: [m.fit(x[:n], y[:n]) and None for m, n in zip(models, sizes, strict=True)])
     print(f"a logistic fit by scikit-learn at 100 sizes up to {sizes[-1]:,}: {fits:.1f} s")
     logistic = functools.partial(sdrm.predict_classification, task, sizes, loss="logistic")

@@ -246,7 +246,13 @@ def plain(function, points):
     return np.array([numbers(function(jnp.asarray(a)), np) for a in points])
 
 
-@pytest.mark.parametrize("name", ROWS)
+# These compile slowly, and call functions that other rows hold in both precisions.
+FLOAT32_ONLY = "training_by_a_rule", "convex_losses"
+CASES = [(x, bits) for bits in ("float64", "float32") for x in ROWS if x not in FLOAT32_ONLY]
+CASES += [(x, "float32") for x in FLOAT32_ONLY]
+
+
+@pytest.mark.parametrize(("name", "precision"), CASES, indirect=["precision"])
 def test_routes_agree(name, precision):
     (function, differentiable), step = ROWS[name], 1e-4
     with jax.enable_x64(True):

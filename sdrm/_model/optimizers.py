@@ -20,7 +20,7 @@ from sdrm._backend.rules import (
 )
 from sdrm._backend.user_functions import identified
 
-_PLACES = Rule("a whole number up to 1e7", lambda x: (x >= 0) & (x <= 1e7) & (x == x.round()))
+_PLACES = Rule("a whole number up to 1e6", lambda x: (x >= 0) & (x <= 1e6) & (x == x.round()))
 DECAY = Rule("at least 0 and below 1", lambda x: (x >= 0) & (x < 1))
 
 
@@ -163,7 +163,7 @@ class Optax(AbstractOptimizer):
 
     Args:
         rule: As in `optax.sgd(optax.cosine_decay_schedule(0.1, 1000), momentum=0.9)`.
-        steps: Places in one run: concrete whole numbers, up to 1e7. The cost follows the largest.
+        steps: Places in one run: concrete whole numbers, up to 1e6. The cost follows the largest.
         batch_size: As in `SGD`; by default, all the samples.
         average: The decay of a moving average of the weights, from zero. The test errors are then
             the average's, and the training error is still that of the live weights.

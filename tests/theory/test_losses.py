@@ -49,12 +49,15 @@ def assert_simulated(*arguments, **options):
 @pytest.mark.parametrize(("samples", "ridge", "width"), [(90, 3e-3, None), (400, 1e-3, 80)])
 def test_scikit_learn_agrees(loss, kind, samples, ridge, width):
     rng, found = np.random.default_rng(0), []
+    # Newer releases take alpha in place of its inverse, C.
+    name, power = ("alpha", 1) if "alpha" in kind().get_params() else ("C", -1)
+    strength = {name: (samples * ridge) ** power}
     for _ in range(24):
         white = rng.normal(size=(samples + 2000, len(K)))
         y = np.sign(white @ POWER**0.5 + NOISE**0.5 * rng.normal(size=len(white)))
         x = white * ETA**0.5
         x = x @ rng.normal(size=(len(K), width)) / width**0.5 if width else x
-        model = kind(C=1 / (samples * ridge), fit_intercept=False, tol=1e-6, max_iter=10**4)
+        model = kind(**strength, fit_intercept=False, tol=1e-6, max_iter=10**4)
         margins = y[samples:] * model.fit(x[:samples], y[:samples]).decision_function(x[samples:])
         found.append(np.mean([margins < 0, (1 - margins) ** 2, np.logaddexp(0, -margins)], 1))
     layers = [GaussianLayer(width)] if width else []
