@@ -80,7 +80,7 @@ def simulate_training(
     Optax takes the steps, and one run passes all the `steps` of a curve, so the time is that of the
     longest. A flow is solved exactly instead. A run that overflows has the error `inf`.
 
-    Traceable at static sizes, steps and batch sizes; only a flow has reverse derivatives.
+    Traceable at static sizes, steps and batch sizes; reverse derivatives store every step.
     `samples=inf` needs batches, and `decompose` needs none. An `Optax` rule need not be linear; its
     weights are a vector, in the last layer's features or else the inputs' eigenbasis. The remaining
     arguments are those of `predict_training` and `simulate`.
@@ -233,9 +233,10 @@ class Stepped(AbstractLearner):
     noises: Float[Array, "..."] | None = None
     averages: Float[Array, "..."] | None = None
     # From `suited_to`: the settings that are run, the steps at which they stop, each setting's
-    # place among the two, and the largest batch.
+    # place among the two, and the largest batch. Reverse derivatives need a static length.
     plan: tuple[Array, Array, Array, Array] | None = None
     largest: int = eqx.field(static=True, default=0)
+    longest: int = eqx.field(static=True, default=0)
 
     @property
     def compiled(self) -> bool:
@@ -251,7 +252,11 @@ class Stepped(AbstractLearner):
         _, runs, run_of = np.unique(np.stack(known, 1), True, True, axis=0)
         stops, stop_of = np.unique(self.steps, return_inverse=True)
         largest = 0 if self.batches is None else int(np.max(self.batches))
-        return replaced(self, plan=(runs, stops, run_of.ravel(), stop_of), largest=largest)
+        plan, longest = (
+            (runs, stops, run_of.ravel(), stop_of),
+            stops[-1] * is_traced((self, problem)),
+        )
+        return replaced(self, plan=plan, largest=largest, longest=int(longest))
 
     def train(
         self, problem: AbstractProblem, data: PyTree, features: PyTree, key: keys.Key
@@ -298,7 +303,7 @@ class Stepped(AbstractLearner):
                 return jnp.zeros_like(weights).at[index].add(misfit)
             return matmul(misfit.T, matrix).T
 
-        def run(ridge: Array, rate: Array, size: Array | None, noise: Any, average: Any) -> tuple:
+        def run(ridge: Array, rate: Array, size: Array | None, noise: Any, average: Any) -> Array:
             own = optax.sgd(rate) if self.rule is None else self.rule()
             optimizer = optax.chain(optax.add_decayed_weights(ridge), own)
             mix = unmix = jnp.eye(2, dtype=ridge.dtype)
@@ -307,24 +312,22 @@ class Stepped(AbstractLearner):
                 scales = jnp.stack([jnp.ones_like(noise), safe_sqrt(noise)])
                 mix, unmix = scales[:, None] * signs, divide_or(signs, 2 * scales, 0.0)
 
-            def advance(step: Array, state: tuple[Weights, Weights, PyTree]) -> tuple:
-                mean, weights, memory = state
+            def advance(step: Array, state: tuple) -> tuple:
+                mean, weights, memory, kept = state
                 update = jax.vmap(optimizer.update, (1, 0, 1), (1, 0))
                 updates, memory = update(gradient(weights, step, size, mix), memory, weights)
-                weights = weights + updates
+                weights = weights + jnp.asarray(updates)
                 mean = weights if average is None else mean + (1 - average) * (weights - mean)
-                return mean, weights, memory
+                # Each step writes to the slot of the next stop, which has the last word.
+                kept = kept.at[jnp.sum(stops <= step)].set(jnp.stack([mean, weights]))
+                return mean, weights, memory, kept
 
-            def stretch(state: tuple[Weights, Weights, PyTree], ends: tuple[Array, Array]) -> tuple:
-                state = jax.lax.fori_loop(*ends, advance, state)
-                return state, matmul(jnp.stack(state[:2]), unmix)
-
-            start = jnp.zeros((columns, 2), design.matrix.dtype)
-            ends = (jnp.pad(stops[:-1], (1, 0)), stops)
-            return jax.lax.scan(stretch, (start, start, jax.vmap(optimizer.init, 1)(start)), ends)
+            kept = jnp.zeros((len(stops), 2, columns, 2), design.matrix.dtype)
+            start = (kept[0, 0], kept[0, 0], jax.vmap(optimizer.init, 1)(kept[0, 0]), kept)
+            return matmul(jax.lax.fori_loop(0, self.longest or stops[-1], advance, start)[3], unmix)
 
         chosen = jax.tree.map(lambda x: x[runs], self._numbers)
-        weights = jnp.moveaxis(jax.vmap(run)(*chosen)[1][run_of, stop_of], 0, 2)
+        weights = jnp.moveaxis(jax.vmap(run)(*chosen)[run_of, stop_of], 0, 2)
         # Capped, an overflow still squares to infinity, and never reads inf - inf on the way.
         cap = float(jnp.finfo(weights.dtype).max) ** 0.75
         tested, live = jnp.clip(jnp.nan_to_num(weights, nan=cap), -cap, cap)

@@ -163,19 +163,24 @@ def _optimal_stopping(problem: Problem, ridge: Array, dynamics: Dynamics) -> Arr
     def slope(length: Array, run: tuple) -> Array:
         return jvp(lambda x: _test_error(x, run), length, length)[1]
 
-    def error(length: Array) -> Array:
-        return _test_error(_whole(length, fixed[2], xp.round), fixed)
+    def error(place: Array) -> Array:
+        return _test_error(_whole(length_at(place), fixed[2], xp.round), fixed)
 
     run = (problem, ridge, dynamics, spectrum_edge(xp.stop_gradient(problem)))
     fixed, (length_at, end, points) = xp.stop_gradient(run), _scan(run)
     stepwise = isinstance(dynamics, LinearDynamics)
-    found = locate_minimum(
-        lambda x: error(length_at(x)), 0 * end, end, rounds=2 if stepwise else 3, points=points
-    )
-    first, last = error(xp.stack([0 * end, fixed[2].length + 0 * end]))
+    found = locate_minimum(error, 0 * end, end, rounds=2, points=points)
+    best, apart = length_at(found.x), 2 * float(xp.precision(end).eps) ** 0.25
+    most = _whole(fixed[2].length, fixed[2], xp.floor) + 0 * end
+    around = [xp.minimum(best * math.exp(x), most) for x in (-apart, 0, apart)]
+    first, last, before, at, after = _test_error(xp.stack([0 * end, most, *around]), fixed)
+    # Round-off hides the bottom of a flat minimum, which a parabola through three points finds.
+    move = (before - after) / (before - 2 * at + after) / 2
+    smooth = (abs(move) < 1) & (around[2] < most) & ((best * apart > 1) | (not dynamics.discrete))
+    best = xp.where(smooth & (not stepwise), best * xp.exp(apart * move), best)
     # A dip no deeper than round-off is none.
     noise = float(xp.precision(end).eps) ** 0.6 * found.score + 64 * xp.precision(end).eps * first
-    to_the_end, best = last <= found.score + noise, _whole(length_at(found.x), fixed[2], xp.round)
+    to_the_end, best = last <= found.score + noise, _whole(best, fixed[2], xp.round)
     if not stepwise:
         best = with_derivatives(best, ~to_the_end & (best > 0), length_at(1 + 0 * end), slope, run)
     failed = xp.isnan(last) | ~(found.score < np.inf)
