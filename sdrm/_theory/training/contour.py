@@ -23,6 +23,7 @@ import numpy as np
 from jaxtyping import Array, Complex
 
 from sdrm._backend import namespace as xp
+from sdrm._backend.operations import as_complex
 from sdrm._backend.rules import is_traced
 from sdrm._model.optimizers import Dynamics
 
@@ -126,5 +127,7 @@ def powers(dynamics: Dynamics, z: Array) -> Array:
     part = dynamics.length - whole
     # The complex log1p loses a small x's real part.
     squared = xp.maximum(x.real * (2 + x.real) + x.imag**2, -1 + float(xp.finfo(part.dtype).eps))
-    log = xp.log1p(squared) / 2 + 1j * xp.arctan2(x.imag, 1 + x.real)
-    return xp.exp(whole * log) * (1 + part * x * (1 + (part - 1) / 2 * x))
+    size, angle = xp.exp(whole / 2 * xp.log1p(squared)), whole * xp.arctan2(x.imag, 1 + x.real)
+    return as_complex(size * xp.cos(angle), size * xp.sin(angle)) * (
+        1 + part * x * (1 + (part - 1) / 2 * x)
+    )

@@ -73,8 +73,8 @@ def training_errors(
     problem: Problem,
     ridge: Array,
     dynamics: Dynamics,
+    edge: Edge | None,
     fields: tuple[str, ...],
-    edge: Edge | None = None,
 ) -> dict[str, Array]:
     """The named errors, the test error and the status. `fields` includes the excess error."""
     edge = spectrum_edge(xp.stop_gradient(problem)) if edge is None else edge

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from jaxtyping import Array
 
-from sdrm._backend.arguments import as_float, common_dtype
+from sdrm._backend.arguments import as_float, common_dtype, shape_of
 from sdrm._backend.dispatch import Backend
-from sdrm._backend.rules import NON_NEGATIVE, Numbers
+from sdrm._backend.rules import NON_NEGATIVE, Numbers, is_traced
 from sdrm._model.layers import AbstractLayer
 from sdrm._model.linear_rule import linearized
 from sdrm._model.model import checked_model, grid_shape
@@ -16,6 +16,7 @@ from sdrm._model.task import Task
 from sdrm._theory.equivalence import warn_of_low_dimension
 from sdrm._theory.problem import Problem
 from sdrm._theory.training.curves import prepare_training, training_errors
+from sdrm._theory.training.edge import spectrum_edge
 from sdrm._theory.training.equations import PARTS, TOTALS
 
 
@@ -61,7 +62,10 @@ def predict_training(
     """
     problem, backend, ridge, dynamics = prepare_run(task, samples, ridge, features, optimizer)
     fields = TOTALS + PARTS * (not dynamics.stochastic)
-    found = backend.run(training_errors, problem, ridge, dynamics, fields=fields)
+    # What is concrete need not be compiled, nor found again at each call of the program.
+    known = not (backend.small or is_traced(problem) or shape_of(problem.points))
+    edge = backend.put(backend.on_host(spectrum_edge, problem)) if known else None
+    found = backend.run(training_errors, problem, ridge, dynamics, edge, fields=fields)
     return TrainingPrediction(**found)
 
 

@@ -127,7 +127,7 @@ def _checked(
 def _test_error(length: Array, run: tuple[Problem, Array, Dynamics, Edge]) -> Array:
     problem, ridge, dynamics, edge = run
     dynamics = replaced(dynamics, length=length)
-    return training_errors(problem, ridge, dynamics, ("excess_error",), edge)["test_error"]
+    return training_errors(problem, ridge, dynamics, edge, ("excess_error",))["test_error"]
 
 
 def _scan(run: tuple, *others: Array) -> tuple[Callable[[Array], Array], Array, int]:
