@@ -119,8 +119,9 @@ def budgets(a):
 
 @row
 def training(a):
-    run = sdrm.SGD([3.0, 50.0, 2000.0], a / 20, 8)
-    return sdrm.predict_training(flat(a), 60, 0, [GaussianLayer(40)], optimizer=run)
+    run = sdrm.SGD(times(a, [3, 50, 2000]), a / 20, 8 * a)
+    found = sdrm.predict_training(flat(a), 60 * a, 0, [GaussianLayer(40)], optimizer=run)
+    return found.test_error, found.train_error
 
 
 @row
@@ -142,20 +143,21 @@ def learning_rate(a):
 
 @row
 def stopping(a):
-    flow = sdrm.GradientFlow(1e4)
-    best = sdrm.optimal_stopping(flat(a), 90, 0, optimizer=flow)
-    return best, sdrm.steps_needed(flat(a), 1.3, 90, 0, optimizer=flow)
+    task, flow = Task.from_spectrum([1.2, 0.2], [1.0, 0.5], [30, 70], a / 4), sdrm.GradientFlow(1e4)
+    best = sdrm.optimal_stopping(task, 90, 0, optimizer=flow)
+    return best, sdrm.steps_needed(task, 1.3, 90, 0, optimizer=flow)
 
 
 @row(differentiable=False)
 def batch_size(a):
-    return sdrm.critical_batch_size(flat(a), 1.0, 200)
+    return sdrm.critical_batch_size(flat(1.2), a / 1.2, 200)
 
 
 @row
 def simulated_fits(a):
     options = {"key": 0, "trials": 2, "decompose": False}
-    return sdrm.simulate(matrices(a), 6, a / 10, [GaussianLayer(2)], **options).mean.test_error
+    real = sdrm.simulate(matrices(a), 6, a / 10, [GaussianLayer(2)], **options).mean
+    return real.test_error, real.kappa
 
 
 @row
@@ -248,33 +250,34 @@ def plain(function, points):
 
 # These compile slowly, and call functions that other rows hold in both precisions.
 FLOAT32_ONLY = "training_by_a_rule", "convex_losses"
-CASES = [(x, bits) for bits in ("float64", "float32") for x in ROWS if x not in FLOAT32_ONLY]
-CASES += [(x, "float32") for x in FLOAT32_ONLY]
 
 
-@pytest.mark.parametrize(("name", "precision"), CASES, indirect=["precision"])
-def test_routes_agree(name, precision):
+@pytest.mark.parametrize("name", ROWS)
+def test_routes_agree(name):
     (function, differentiable), step = ROWS[name], 1e-4
-    with jax.enable_x64(True):
-        want, ahead, behind = (plain(function, POINTS + h) for h in (0, step, -step))
+    want = plain(function, POINTS)
     assert np.isfinite(want).all()
-    # Each output counts alike, and the signs keep their errors from cancelling by design.
+    # Each output counts alike, with the sign that keeps its slope from cancelling another's.
     weights = np.random.default_rng(0).uniform(0.5, 1, want.shape) / np.maximum(abs(want), 1e-3)
-    parts = weights * (ahead - behind) / (2 * step)
-    weights = weights * np.where(parts < 0, -1, 1)
+    rises = 0 * want
+    if differentiable:
+        rises = (plain(function, POINTS + step) - plain(function, POINTS - step)) / (2 * step)
+    weights = weights * np.where(rises < 0, -1, 1)
 
     def total(a, weights):
         values = numbers(function(a), jnp)
         return jnp.sum(values * weights), values
 
-    route = jax.grad(total, has_aux=True) if differentiable else total
-    tolerance = 1e-7 if precision == "float64" else 1e-3
-    assert_allclose(plain(function, POINTS), want, tolerance, tolerance * 1e-3)
-    slopes, values = jax.jit(jax.vmap(route))(POINTS, weights)
-    assert values.dtype == precision
-    assert_allclose(values, want, tolerance, tolerance * 1e-3)
-    if differentiable:
-        assert_allclose(slopes, abs(parts).sum(1), max(tolerance, 1e-5))
+    route = jax.jit(jax.vmap(jax.grad(total, has_aux=True) if differentiable else total))
+    with jax.enable_x64(False):
+        assert_allclose(plain(function, POINTS), want, 1e-3, 1e-6)
+    for dtype, tolerance in [("float32", 1e-3), ("float64", 1e-7)][: 2 - (name in FLOAT32_ONLY)]:
+        with jax.enable_x64(dtype == "float64"):
+            slopes, values = route(POINTS, weights)
+        assert values.dtype == dtype
+        assert_allclose(values, want, tolerance, tolerance * 1e-3, err_msg=dtype)
+        if differentiable:
+            assert_allclose(slopes, np.sum(weights * rises, 1), max(tolerance, 1e-5), err_msg=dtype)
 
 
 def traceable():

@@ -82,5 +82,5 @@ def _errors(run: Run, parts: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
     problem, backend = prepare_training(run.subject.model, run.ridge, run.dynamics)
     fields = ("excess_error", *parts)
     return jax.device_get(
-        backend.run(training_errors, problem, run.ridge, run.dynamics, fields=fields)
+        backend.run(training_errors, problem, run.ridge, run.dynamics, None, fields=fields)
     )

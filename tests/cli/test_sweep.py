@@ -93,7 +93,8 @@ def test_four_devices_agree_with_one_and_a_terminated_sweep_resumes(run):
     assert (killed.status[done // 2 + 1 :] == -1).all()
 
     resumed = run(*long.split(), "-o", "long.zarr")
-    assert f"Resuming with {done} of 40 chunks done" in resumed.err
+    # The signal may fall between a chunk's last write and its counting.
+    assert any(f"Resuming with {count} of 40 chunks" in resumed.err for count in (done, done + 1))
     assert "700 points" in resumed.out
     assert_same_as_one_device(run, long, "long.zarr")
     assert_same_as_one_device(run, SIMULATION, "fits.zarr")

@@ -105,18 +105,6 @@ def test_a_layer_whose_draw_depends_on_its_shape_is_not_padded():
     assert not can_be_padded(orthogonal, inputs, (24, 20), (24, 22))
 
 
-def test_derivatives_pass_through_the_fits():
-    def errors(point):
-        task = Task.from_spectrum(point[0] * np.array([1, 0.5, 0.2]), [1, 1, 1], noise=0.1)
-        options = {"key": 0, "trials": 2, "decompose": False}
-        real = sdrm.simulate(task, 5, point[1], [GaussianLayer(2)], **options).mean
-        return real.test_error + real.kappa
-
-    point = np.array([1.0, 0.1])
-    slopes = [(errors(point + h) - errors(point - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
-    assert_allclose(jax.jit(jax.grad(errors))(point), slopes, 1e-6)
-
-
 def lowered_for_cuda(ridge, **options):
     def run(key):
         task = Task.from_spectrum([1, 0.2], [1, 0.3], [32, 64], 0.1)

@@ -139,7 +139,7 @@ def test_the_ridge_is_scikit_learns_alpha_over_the_samples():
 def test_other_entries_in_float32_under_jit_and_reproducibly():
     with jax.enable_x64(False):
         task = Task.from_spectrum([1, 0.2], [1, 0.3], [60, 90], 0.3)
-        samples, ridges = [60, 300], jnp.array([[0.01], [0.5]])
+        samples, ridges = 60, jnp.array([0.01, 0.5])
 
         @jax.jit
         def run(key, ridges):

@@ -1,6 +1,5 @@
 """Error rates, against real fits and closed forms."""
 
-import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -40,16 +39,6 @@ def test_an_infinite_ridge_is_hebbs_rule_and_a_peak_is_chance():
 def test_endless_data_reach_the_bayes_rate():
     got = sdrm.predict_classification(FLAT, np.inf, 0).error_rate
     assert_allclose(got, np.arctan(np.sqrt([[0.0], [0.5]])) / np.pi, 1e-12)
-
-
-def test_a_gradient_is_compiled_in_float32():
-    task = Task.from_spectrum([1.0], [1.0], [100], 0.1)
-
-    def rate(samples):
-        return sdrm.predict_classification(task, samples, 0.01).error_rate
-
-    slope = (float(rate(80.001)) - float(rate(79.999))) / 0.002
-    assert_allclose(jax.jit(jax.grad(rate))(np.float32(80)), slope, 1e-3)
 
 
 def test_a_target_that_is_always_zero_is_refused():

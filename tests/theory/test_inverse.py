@@ -15,12 +15,12 @@ def flat(noise=0.25, power=1.0, scale=1.0):
 SAMPLES = np.array([50, 100, 200])
 
 
-def test_the_best_isotropic_ridge_and_its_derivative(precision):
+def test_the_best_isotropic_ridge_and_its_derivative():
     def best(noise):
         return sdrm.optimal_ridge(flat(noise), SAMPLES)
 
     ridge, slope = jax.jit(lambda noise: jax.jvp(best, (noise,), (1.0,)))(0.25)
-    tolerance = 1e-9 if precision == "float64" else 1e-4
+    tolerance = 1e-9
     assert_allclose(ridge, 0.25 * 100 / SAMPLES, tolerance)
     assert_allclose(slope, 100 / SAMPLES, tolerance)
 

@@ -161,22 +161,14 @@ def test_a_first_call_compiles_nothing(caplog):
     assert not caplog.records
 
 
-def test_traced_float32_values_and_gradients():
-    def errors(numbers, steps):
-        samples, ridge, rate, batch, scale, stretch = numbers
-        task = Task.from_spectrum(scale * ETA[:4], POWER[:4], [1, 4, 16, 64], 0.05)
-        run = predict_training(task, samples, ridge, optimizer=SGD(stretch * steps, rate, batch))
-        return run.test_error.sum(), run
+def test_a_traced_bad_step_fails_alone_in_float32():
+    def errors(steps):
+        task = Task.from_spectrum(ETA[:4], POWER[:4], [1, 4, 16, 64], 0.05)
+        return predict_training(task, 30, 1e-3, optimizer=SGD(steps, 0.1, 4))
 
-    at, steps = np.array([30, 1e-3, 0.1, 4, 1, 1]), np.array([2.5, 300.5, 1e9])
+    steps = np.array([2.5, 300.5, 1e9])
     with jax.enable_x64(False):
-        traced = jax.jit(jax.grad(errors, has_aux=True))
-        gradient, run = traced(at, steps)
-        _, spoiled = traced(at, steps * [1, -1, 1])
-    assert run.test_error.dtype == np.float32
-    assert_allclose(run.test_error, errors(at, steps)[1].test_error, 3e-4)
+        run, spoiled = map(jax.jit(errors), (steps, steps * [1, -1, 1]))
+    assert_allclose(run.test_error, errors(steps).test_error, 3e-4)
     assert_array_equal(spoiled.status, [Status.OK, Status.INVALID_INPUT, Status.OK])
     assert_array_equal(np.isnan(spoiled.test_error), [False, True, False])
-    moves = np.diag(at * 1e-4)
-    differences = [(errors(at + x, steps)[0] - errors(at - x, steps)[0]) / 2e-4 for x in moves]
-    assert_allclose(np.asarray(gradient) * at, differences, 1e-2, 1e-4)

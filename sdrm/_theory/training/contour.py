@@ -128,6 +128,5 @@ def powers(dynamics: Dynamics, z: Array) -> Array:
     # The complex log1p loses a small x's real part.
     squared = xp.maximum(x.real * (2 + x.real) + x.imag**2, -1 + float(xp.finfo(part.dtype).eps))
     size, angle = xp.exp(whole / 2 * xp.log1p(squared)), whole * xp.arctan2(x.imag, 1 + x.real)
-    return as_complex(size * xp.cos(angle), size * xp.sin(angle)) * (
-        1 + part * x * (1 + (part - 1) / 2 * x)
-    )
+    power = as_complex(size * xp.cos(angle), size * xp.sin(angle))
+    return power * (1 + part * x * (1 + (part - 1) / 2 * x))
