@@ -25,11 +25,11 @@ _ACCELERATOR_BLOCK = 4096
 
 
 def solve_iteratively(
-    kernel: AbstractKernel, x: Matrix, y: np.ndarray, penalty: float, intercept: bool
+    kernel: AbstractKernel, x: Matrix, y: np.ndarray, penalty: np.ndarray, intercept: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' weights and the constant, for all outputs at once."""
+    """The rows' weights and the constant, for all outputs at once. Each row has its own penalty."""
     precondition, penalty = _preconditioner(kernel, x, penalty)
-    multiply, level = _multiplier(kernel, x, penalty), precondition(np.ones((len(y), 1)))
+    multiply, level = _multiplier(kernel, x, penalty.min()), precondition(np.ones((len(y), 1)))
     weights, residual, constant = np.zeros_like(y), y.copy(), np.zeros(y.shape[1])
     direction, previous = np.zeros_like(y), np.ones(y.shape[1])
     for _ in range(_MOST_PASSES):
@@ -114,7 +114,9 @@ def _product(
     return jax.lax.scan(add, 0 * vectors, pairs)[0]
 
 
-def _preconditioner(kernel: AbstractKernel, x: Matrix, penalty: float) -> tuple[Operator, float]:
+def _preconditioner(
+    kernel: AbstractKernel, x: Matrix, penalty: np.ndarray
+) -> tuple[Operator, np.ndarray]:
     """The inverse of Nyström's approximation with the diagonal made exact, and a safe penalty."""
     count = x.shape[0]
     rank = max(1, min(_LANDMARKS, _LANDMARK_ENTRIES // count, count // 2))
@@ -126,10 +128,10 @@ def _preconditioner(kernel: AbstractKernel, x: Matrix, penalty: float) -> tuple[
     for rows in blocks(count):
         low_rank[rows] = gram_block(kernel, x[rows], landmarks) @ whiten
         diagonal[rows] = gram_block(kernel, x[rows], x[rows]).diagonal()
-    penalty = max(penalty, JITTER * diagonal.sum())
+    penalty = np.maximum(penalty, JITTER * diagonal.sum())[:, None]
     left = np.maximum(diagonal - np.einsum("ij,ij->i", low_rank, low_rank), 0)
     # A landmark has nothing left, and would outweigh the other rows.
-    scale = (np.maximum(left, np.median(left)) + penalty)[:, None] ** -0.5
+    scale = (np.maximum(left, np.median(left))[:, None] + penalty) ** -0.5
     low_rank *= scale
     core = scipy.linalg.cho_factor(low_rank.T @ low_rank + np.eye(kept.sum()))
 

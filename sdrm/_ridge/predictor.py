@@ -38,14 +38,20 @@ class RidgeFit(NamedTuple):
 
 
 def fit_ridge(
-    kernel: AbstractKernel, x: Matrix, y: np.ndarray, ridge: float, intercept: bool
+    kernel: AbstractKernel,
+    x: Matrix,
+    y: np.ndarray,
+    ridge: float,
+    intercept: bool,
+    emphasis: np.ndarray | None = None,
 ) -> RidgeFit:
-    """The fit of targets (P, C) with the penalty Pλ."""
+    """The fit of targets (P, C) with the penalty Pλ. Rows count by their positive `emphasis`."""
     x = _as_matrix(kernel, x)
     count, penalty = len(y), len(y) * ridge
+    counts = np.ones(count) if emphasis is None else np.asarray(emphasis / emphasis.mean())
     if isinstance(kernel, Linear) and x.shape[1] <= min(count, _MOST_FACTORED):
-        return RidgeFit(kernel, None, *_linear(x, y, penalty, intercept))
-    mean = y.mean(axis=0) * intercept
+        return RidgeFit(kernel, None, *_linear(x, y, penalty, intercept, counts))
+    mean, penalty = y.mean(axis=0) * intercept, penalty / counts
     if count > _MOST_FACTORED:
         weights, constant = solve_iteratively(kernel, x, y - mean, penalty, intercept)
         return RidgeFit(kernel, x, weights, mean + constant)
@@ -65,18 +71,22 @@ def _as_matrix(kernel: AbstractKernel, x: Matrix) -> Matrix:
     return x.reshape(x.shape[0], -1) if flat else x
 
 
-def _linear(x: Matrix, y: np.ndarray, penalty: float, intercept: bool) -> tuple[np.ndarray, ...]:
-    x_mean, y_mean = (np.ravel(rows.mean(axis=0)) * intercept for rows in (x, y))
+def _linear(
+    x: Matrix, y: np.ndarray, penalty: float, intercept: bool, emphasis: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    x_mean, y_mean = (emphasis @ rows / len(y) * intercept for rows in (x, y))
+    root = np.sqrt(emphasis)[:, None]
     if is_sparse(x):
+        x = x.multiply(root).tocsr()
         moments = (x.T @ x).toarray() - len(y) * np.outer(x_mean, x_mean)
     else:
-        x = x - x_mean
+        x = (x - x_mean) * root
         moments = x.T @ x
-    weights = _solve(moments.copy, x.T @ (y - y_mean), penalty)
+    weights = _solve(moments.copy, x.T @ (root * (y - y_mean)), penalty)
     return weights, y_mean - x_mean @ weights
 
 
-def _factor(kernel: AbstractKernel, x: Matrix, y: np.ndarray, penalty: float) -> np.ndarray:
+def _factor(kernel: AbstractKernel, x: Matrix, y: np.ndarray, penalty: np.ndarray) -> np.ndarray:
     def triangle() -> np.ndarray:
         gram = np.zeros((len(y), len(y)))
         for rows, columns in lower_blocks(len(y)):
@@ -86,7 +96,9 @@ def _factor(kernel: AbstractKernel, x: Matrix, y: np.ndarray, penalty: float) ->
     return _solve(triangle, y, penalty)
 
 
-def _solve(triangle: Callable[[], np.ndarray], y: np.ndarray, penalty: float) -> np.ndarray:
+def _solve(
+    triangle: Callable[[], np.ndarray], y: np.ndarray, penalty: float | np.ndarray
+) -> np.ndarray:
     """(A + penalty)⁻¹ y from A's lower triangle, which each attempt makes and overwrites."""
     for jitter in JITTER * len(y), *_LARGER_JITTERS:
         diagonal = np.einsum("ii->i", lower := triangle())
