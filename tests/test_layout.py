@@ -49,6 +49,8 @@ def test_imports_point_down():
             if name == "sdrm":
                 assert HEIGHT[folder] == len(LAYERS) - 1, f"{module} imports the whole package"
                 continue
+            if (module, name) == ("sdrm._forecast.result", "sdrm.plot._forecast"):
+                continue  # `Forecast.plot` imports it when called.
             other = name.split(".")[1]
             assert HEIGHT[other] <= HEIGHT[folder], f"{module} imports {name}"
             assert (folder, other) != ("_simulation", "_theory"), f"{module} imports {name}"

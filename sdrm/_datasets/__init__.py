@@ -1,4 +1,4 @@
-"""The data set that ships with the package; CREDIT.md gives its source and licence."""
+"""The data sets that ship with the package; CREDIT.md gives their sources and licences."""
 
 from pathlib import Path
 

@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from sdrm._backend.dispatch import dispatched
-from sdrm._forecast.surface import FAR, OPEN, WIDE, Concern
+from sdrm._forecast.surface import FAR, FEW, OPEN, WIDE, Concern
 from sdrm._results import AbstractResult
 
 _NOTES = {
@@ -28,6 +28,13 @@ _NOTES = {
     Concern.OPEN: (
         f"The sizes that may be needed span more than a factor of {OPEN}: the curve is too flat "
         "there for the pilot to tell. Ask what more data would gain."
+    ),
+    Concern.MET: (
+        f"Fewer than {FEW} rows reach the value, which is then hardly better than guessing. It is "
+        'read as a squared error unless a metric is named, as in metric="accuracy".'
+    ),
+    Concern.BEYOND: (
+        f"A model's curve has not been checked past {FAR} times the pilot: use a larger pilot."
     ),
 }
 
@@ -63,7 +70,7 @@ class Outlook(_AbstractAnswer):
 
     Attributes:
         samples: P.
-        ridge: λ, as it was asked for, or else the best one.
+        ridge: λ, as it was asked for, or else the best one; None for a scikit-learn model.
         width: N, or None without random features.
         test_error: the squared error on new rows, summed over outputs, averaged over training sets.
         low: the lower end of its 90% interval.
@@ -71,7 +78,7 @@ class Outlook(_AbstractAnswer):
     """
 
     samples: Float[Array, "..."]
-    ridge: Float[Array, "..."]
+    ridge: Float[Array, "..."] | None
     width: Float[Array, "..."] | None
     test_error: Float[Array, "..."]
     low: Float[Array, "..."]
@@ -86,12 +93,17 @@ class SamplesNeeded(_AbstractAnswer):
         samples: the size that reaches it; infinite if none within 10,000 times the pilot does.
         low: the size at which the better end of the 90% interval reaches it.
         high: the size at which the worse end does.
+        metric: what `test_error` is.
     """
 
     test_error: Float[Array, "..."]
     samples: Float[Array, "..."]
     low: Float[Array, "..."]
     high: Float[Array, "..."]
+    metric: str = eqx.field(static=True, default="squared_error")
+
+    def _remarks(self) -> list[str]:
+        return [f"Metric: {self.metric}", *super()._remarks()]
 
 
 class Score(_AbstractAnswer):
@@ -99,7 +111,7 @@ class Score(_AbstractAnswer):
 
     Attributes:
         samples: P.
-        ridge: λ, as it was asked for, or else the best one.
+        ridge: λ, as it was asked for, or else the best one; None for a scikit-learn model.
         width: N, or None without random features.
         value: the score, averaged over training sets; or the gain.
         low: the lower end of its 90% interval.
@@ -108,7 +120,7 @@ class Score(_AbstractAnswer):
     """
 
     samples: Float[Array, "..."]
-    ridge: Float[Array, "..."]
+    ridge: Float[Array, "..."] | None
     width: Float[Array, "..."] | None
     value: Float[Array, "..."]
     low: Float[Array, "..."]

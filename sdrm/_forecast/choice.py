@@ -42,11 +42,15 @@ class Candidate(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """`optimism` is what having chosen takes, on average, from the log of the pilot's error."""
+    """`optimism` is what choosing and weighing take from the log of the pilot's error, on average.
+
+    `luck` is the part that is due to choosing.
+    """
 
     preparation: Preparation
     kernel: AbstractKernel
     optimism: float
+    luck: float
     report: list[str]
 
 
@@ -81,8 +85,8 @@ def choose(intake: Intake, standardize: bool | None) -> Choice:
     ]
     if best.weighted:
         report.append(f"Columns are weighted by relevance, led by {listed(contest.leaders(best))}.")
-    optimism = contest.luck() + best.weighted * contest.optimism
-    return Choice(contest.preparation(best), kernel, optimism, report)
+    optimism = (luck := contest.luck()) + best.weighted * contest.optimism
+    return Choice(contest.preparation(best), kernel, optimism, luck, report)
 
 
 class _Contest:

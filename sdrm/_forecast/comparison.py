@@ -8,8 +8,10 @@ from jaxtyping import Array, ArrayLike, Float
 
 from sdrm._backend.arguments import as_scalar
 from sdrm._backend.rules import POSITIVE
+from sdrm._forecast.curves import sampling_variance
+from sdrm._forecast.metrics import METRICS, Metric
 from sdrm._forecast.result import Forecast
-from sdrm._forecast.scales import Metric, sampling_variance
+from sdrm._forecast.summary import in_percent, round_rows
 from sdrm._forecast.surface import FAR, NORMAL_95
 from sdrm._results import AbstractResult
 
@@ -47,6 +49,20 @@ class Comparison(AbstractResult):
     def _columns(self) -> dict[str, Array | np.ndarray]:
         return {"name": np.array(self.names), **super()._columns()}
 
+    def _sentences(self, kind: str) -> list[str]:
+        """The ranking in words, of things of that `kind`."""
+        best, *others = self.to_pandas().to_dict("records")
+        losses = {"squared_error": "error", "error_rate": "errors", "accuracy": "errors"}
+        lines = [f"With {self.samples:,.0f} rows, {best['name']} is the best of the {kind}."]
+        for other in others:
+            excess = in_percent(other["excess"], other["excess_low"], other["excess_high"])
+            line = f"  {other['name']} has {excess} more {losses.get(self.metric, 'loss')}"
+            if np.isfinite(crossing := other["crossing"]):
+                side = "below" if crossing < self.samples else "above"
+                line += f", but is ahead {side} {round_rows(crossing)} rows"
+            lines.append(f"{line}.")
+        return lines
+
     def __repr__(self) -> str:
         table = self.to_pandas().to_string(index=False, float_format="{:.4g}".format, na_rep="-")
         return f"Comparison of {self.metric} at {self.samples:,.0f} rows\n{table}"
@@ -59,7 +75,7 @@ def compare(
     ridge: ArrayLike | None = None,
     width: ArrayLike | None = None,
 ) -> Comparison:
-    """Rank kernels or feature sets by their forecasts from the same rows. Eager.
+    """Rank models, kernels or feature sets by their forecasts from the same rows. Eager.
 
     The rows' luck is the same for every model, so differences are far surer than the scores.
 
@@ -67,7 +83,7 @@ def compare(
         forecasts: A name for each forecast. All must have the same targets, in the same order.
         samples: The number of training rows at which to rank them.
         metric: As in `Forecast.score`. By default the error rate for classes, or the squared error.
-        ridge: λ for all of them; by default, each one's best.
+        ridge: λ for all the kernels; by default, each one's best.
         width: As in `Forecast.predict`.
     """
     if not isinstance(forecasts, Mapping) or len(forecasts) < 2:
@@ -77,24 +93,23 @@ def compare(
         raise ValueError(
             "compare needs forecasts from the same rows, targets and groups, in one order"
         )
-    metric = metric or ("error_rate" if "error_rate" in models[0]._scales else "squared_error")
-    options = (
-        metric,
-        *(v if v is None else as_scalar(k, v) for k, v in (("ridge", ridge), ("width", width))),
-    )
+    metric = metric or ("error_rate" if "error_rate" in models[0]._curves else "squared_error")
+    options = [v if v is None else as_scalar(k, v) for k, v in (("ridge", ridge), ("width", width))]
+    kernels = any(each.kernel is not None for each in models)
+    asked = [(each, [] if kernels and each.kernel is None else options) for each in models]
     pilot = models[0].samples
     sizes = np.append(np.geomspace(min(pilot / 8, size), max(FAR * pilot, size), _POINTS), size)
-    scores = [each.score(sizes, *options) for each in models]
+    scores = [each.score(sizes, metric, *given) for each, given in asked]
     values, lows, highs = np.array(
         [[each.value, each.low, each.high] for each in scores], float
     ).swapaxes(0, 1)
-    logs = np.log(1 - values if models[0]._scale(metric)[1] else values)
+    logs = np.log(1 - values if METRICS[metric][1] else values)
     order = np.argsort(logs[:, -1], kind="stable")
     gaps, best = logs - logs[order[0]], order[0]
 
-    influence = np.array([each._scale(metric)[0].influence for each in models])
+    influence = np.array([each._curve(metric)[0].influence for each in models])
     paired = NORMAL_95**2 * sampling_variance(influence - influence[best])
-    gains = [each.gain(size, *options) for each in models]
+    gains = [each.gain(size, metric, *given) for each, given in asked]
     own = np.array([np.log((1 - float(each.low)) / (1 - float(each.high))) / 2 for each in gains])
     reach = np.sqrt(paired + own**2 + own[best] ** 2 - 2 * _SHARED * own * own[best])
     reach[best] = 0

@@ -12,6 +12,7 @@ from scipy.special import expit
 
 from sdrm._backend import namespace as xp
 from sdrm._backend.operations import matmul
+from sdrm._forecast.calibration import CALIBRATION
 from sdrm._forecast.pilot import Pilot
 from sdrm._forecast.spectrum import Spectra
 from sdrm._forecast.target import Targets
@@ -22,8 +23,6 @@ _KNOTS = np.linspace(np.log(_LEAST_DF), -np.log(_LEAST_GAP), 64)
 _WIDTH = float(_KNOTS[1] - _KNOTS[0])
 # The share of the correction that may not carry over to another sample size.
 _DOUBT = 0.4
-# Rows share their fits, so their scatter understates the noise of their mean.
-DEPENDENCE = 1.15
 _TOLERATED, _SPARSE_DF = 1.25, 0.2
 # The γ above which single fits differ widely.
 PEAK = 0.9
@@ -63,7 +62,7 @@ def estimate_correction(pilot: Pilot, spectra: Spectra, targets: Targets) -> Cor
     residual *= 1.1 * df / (df + 0.1)
     shift = weights @ residual
 
-    sampling = DEPENDENCE**2 * np.sum(pilot.influence**2, axis=1)
+    sampling = CALIBRATION.dependence**2 * np.sum(pilot.influence**2, axis=1)
     level = sampling[pilot.best]
     seen = weights @ (np.maximum(sampling * df - level, 0) + residual**2)
     unseen = (1 - weights.sum(axis=1)) * (min(pilot.unevenness[-1], 0.2) * expit(_KNOTS)) ** 2

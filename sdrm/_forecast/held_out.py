@@ -13,7 +13,7 @@ from sdrm._ridge.path import LEVERAGE_ROUND_OFF, RidgePath
 
 Groups = Int[np.ndarray, " rows"] | None
 
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE, _LEAST_STRATUM = 256, 16
 
 
 class HeldOut(NamedTuple):
@@ -75,6 +75,20 @@ def group_sums(values: Float[np.ndarray, "... rows"], groups: Groups) -> np.ndar
         return values
     order = np.argsort(groups, kind="stable")
     return np.add.reduceat(values[..., order], np.unique(groups[order], return_index=True)[1], -1)
+
+
+def deal(strata: np.ndarray, groups: Groups, keys: np.ndarray | None = None) -> np.ndarray:
+    """A card for each row, shared within a group: those with one remainder are a fair sample.
+
+    With `keys` that tell the rows apart, the cards do not depend on the rows' order.
+    """
+    groups = np.arange(len(strata)) if groups is None else groups
+    # Dealt evenly, the rows of a small class would meet less often than new rows do.
+    strata = np.where(np.bincount(strata)[strata] < _LEAST_STRATUM, -1, strata)
+    order = np.arange(groups.max() + 1) if keys is None else np.argsort(np.bincount(groups, keys))
+    order = np.random.default_rng(0).permutation(order)
+    kinds = np.bincount(groups, strata) / np.bincount(groups)
+    return np.argsort(order[np.argsort(kinds[order], kind="stable")])[groups]
 
 
 def _out_of_reach(

@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 from scipy.optimize import minimize
 from scipy.spatial.distance import pdist
 
+from sdrm._forecast.calibration import CALIBRATION
 from sdrm._forecast.held_out import Groups
 
 _MOST_EVALUATIONS, _MOST_OUTPUTS, _FARTHEST_LOG = 12, 8, 5.0
@@ -19,9 +20,6 @@ _MOST_EVALUATIONS, _MOST_OUTPUTS, _FARTHEST_LOG = 12, 8, 5.0
 _SHARED_PRIORS = (3.0, 3.0, 1.0)
 # Labels are nearly certain in places, which a likelihood with even noise would chase.
 _WEIGHT_PRIOR, _WEIGHT_PRIOR_FOR_CLASSES = 1.0, 0.5
-# What a parameter that the data decide takes from the sum of the rows' log errors. Akaike's count
-# is 2, for normal noise; this is what real tables showed.
-_FLATTERY = 3.0
 # Noise is relative to the kernel's diagonal. Its floor and the rounded tip keep float32 stable.
 _USUAL_NOISE, _LEAST_NOISE, _TIP = 0.1, 1e-3, 1e-3
 
@@ -90,7 +88,8 @@ def learn_relevance(
     logs = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     information = outputs * prior**2 * _information(process(logs), members, y)
     decided = 1 - 1 / (1 + np.linalg.eigvalsh(information).clip(0))
-    return Relevance(np.exp(logs[3:]), unit * np.exp(-logs[2]), _FLATTERY * decided.sum() / outputs)
+    optimism = CALIBRATION.flattery * decided.sum() / outputs
+    return Relevance(np.exp(logs[3:]), unit * np.exp(-logs[2]), optimism)
 
 
 def _components(y: np.ndarray) -> tuple[np.ndarray, float]:

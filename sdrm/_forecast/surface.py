@@ -29,10 +29,10 @@ from sdrm._theory.equations import enter, plain_test_error
 from sdrm._theory.predict import predict
 
 NORMAL_95 = 1.645
-FAR, WIDE, OPEN = 16, 2.5, 30
-# What no task describes, in the log of the error. Its standard error near interpolation, for each
-# factor of e in the samples; and its 90% bound as a share of the gain.
-_DOUBT_PER_FOLD, _DOUBT_PER_GAIN = 0.015, 0.165
+FAR, WIDE, OPEN, FEW = 16, 2.5, 30, 10
+# What no task describes, in the log of the error: its standard error near interpolation, for each
+# factor of e in the samples.
+_DOUBT_PER_FOLD = 0.015
 # The variance of a paired difference in log errors is about 4 × that difference / samples.
 _PAIRED_NOISE = 5.0
 _NUDGE = 1.03
@@ -48,6 +48,8 @@ class Concern(enum.IntFlag):
     PEAK = enum.auto()
     UNRESOLVED = enum.auto()
     OPEN = enum.auto()
+    MET = enum.auto()
+    BEYOND = enum.auto()
 
 
 class Surface(NamedTuple):
@@ -94,12 +96,17 @@ class Surface(NamedTuple):
 
 
 class Change(NamedTuple):
-    """The log of an error over the pilot's least, and the squared distances to its 90% bounds."""
+    """The log of an error over the pilot's least, and the squared distances to its 90% bounds.
+
+    `further` and `less` add to those, and are no part of the doubt at the pilot's size.
+    """
 
     value: Float[Array, "..."]
     down: Float[Array, "..."]
     up: Float[Array, "..."]
     concerns: Int[Array, "..."]
+    further: AnyArray = 0.0
+    less: AnyArray = 0.0
 
 
 def estimate_surface(pilot: Pilot, rank: float | None, round_off: float, length: float) -> Surface:
@@ -119,7 +126,7 @@ def estimate_surface(pilot: Pilot, rank: float | None, round_off: float, length:
         pilot.error.min(),
         0,
         1,
-        [_DOUBT_PER_GAIN] * 2,
+        [0, 0],
         length,
     )
     return Surface._make(np.asarray(part, float) for part in parts)

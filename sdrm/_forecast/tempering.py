@@ -1,43 +1,60 @@
-"""How much of a chosen model's forecast gain to believe.
+"""How much of the theory's gain to believe, for any kernel.
 
-The theory reads how the learning curve will bend from the pilot's smallest ridges, and a choice by
-forecasts favours the readings that flatter. The curve's slope at the pilot's size can be measured
-exactly, so the gain is drawn towards what that slope has led to on real tables.
+The theory reads how the learning curve will bend from the pilot's smallest ridges. Its slope at the
+pilot's size can also be measured exactly. On Gaussian data the two agree, and nothing changes.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
+from sdrm._forecast.calibration import MULTIPLE, Calibration
 from sdrm._forecast.held_out import learning_slope
 from sdrm._forecast.measurement import Measurement
+from sdrm._forecast.metrics import concentration
 from sdrm._forecast.surface import Surface, search_ridges
 
-_STEP, _MULTIPLE = 1.05, 8
-# With even leverages, the theory's slope and the measured one agree to about this factor.
-_AGREEMENT = 1.05
-# The fall in log error over that multiple: these times the theory's own, the measured slope, and
-# the part of that slope which the theory lacks, as where rows have near neighbours.
-_FROM_THEORY, _FROM_SLOPE, _FROM_UNEXPLAINED = 0.4, 0.75, 2.5
-# The theory's fall counts up to this multiple of the slope: past it, a few rare rows are the cause.
-_MOST_PER_SLOPE = 3.0
+_STEP, _MOST_PAIRED = 1.05, 10_000
 _LEAST_FACTOR, _MOST_FACTOR = 0.05, 2.0
-# The 90% bounds of real falls on tables, as shares of the forecast one: further, and less far.
-_DOUBTS = (0.7, 0.45)
 
 
-def tempered(found: Measurement, optimism: float, *, rough: bool) -> Surface:
-    """The surface of a chosen model. Only a `rough` kernel may gain more than the theory says."""
+class Slopes(NamedTuple):
+    """The theory's fall and slope, the measured slope, and the losses' tail beyond a normal's."""
+
+    fall: float
+    expected: float
+    measured: float
+    tail: float
+
+
+def measure_slopes(found: Measurement) -> Slopes:
     path, pilot, surface, _ = found
-    sizes = surface.pilot_rows * np.array([1 / _STEP, _STEP, 1, _MULTIPLE])
+    sizes = surface.pilot_rows * np.array([1 / _STEP, _STEP, 1, MULTIPLE])
     before, after, now, later = search_ridges(surface, sizes, None)[2]
-    slope = expected = (before - after) / (2 * np.log(_STEP))
-    if pilot.groups is None:
-        slope = learning_slope(path, pilot.trial_ridge[pilot.best])
-    unexplained = max(slope - _AGREEMENT * expected, 0)
-    fall = _FROM_THEORY * min(now - later, _MOST_PER_SLOPE * slope)
-    fall += _FROM_SLOPE * slope + _FROM_UNEXPLAINED * unexplained
-    gain_factor = fall / max(now - later, 1e-6)
-    gain_factor = np.clip(
-        np.nan_to_num(gain_factor, nan=1), _LEAST_FACTOR, _MOST_FACTOR if rough else 1
+    measured = expected = float(before - after) / (2 * np.log(_STEP))
+    if pilot.groups is None and path.samples <= _MOST_PAIRED:
+        measured = learning_slope(path, pilot.trial_ridge[pilot.best])
+        measured /= (path.samples - 1) * np.log1p(
+            1 / (path.samples - 2)
+        )  # One row is a finite step.
+    tail = max(concentration(pilot.losses[pilot.best]) - np.log(3), 0)
+    return Slopes(float(now - later), expected, measured, tail)
+
+
+def gain_factor(slopes: Slopes, power: float, cap: float) -> float:
+    """The factor on the theory's fall. Errors that a few rows hold soon stop falling."""
+    fall, expected, measured = np.maximum(slopes[:3], 1e-6)
+    factor = min(
+        (measured / expected) ** power, cap * measured / fall / (slopes.tail + 1e-12) ** 0.5
     )
-    parts = {"optimism": optimism, "gain_factor": gain_factor, "doubts": _DOUBTS}
-    return surface._replace(**{name: np.asarray(part, float) for name, part in parts.items()})
+    return float(np.clip(np.nan_to_num(factor, nan=1), _LEAST_FACTOR, _MOST_FACTOR))
+
+
+def tempered(surface: Surface, slopes: Slopes, optimism: float, fitted: Calibration) -> Surface:
+    """`optimism` is what choosing the kernel took from the log of the pilot's error."""
+    *doubts, per_tail = fitted.ridge_doubts
+    return surface._replace(
+        optimism=np.asarray(optimism, float),
+        gain_factor=np.asarray(gain_factor(slopes, *fitted.tempering)),
+        doubts=np.add(doubts, per_tail * min(slopes.tail, 1)),
+    )

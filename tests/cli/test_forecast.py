@@ -80,6 +80,10 @@ def test_unsupported_answers_are_marked(run):
         (["--pilot", "5"], "needs at least 20"),
         (["--check", "--samples", "1e5"], "--check needs a size of at most"),
         (["--accuracy", "90"], "--accuracy must be between 0 and 1"),
+        (["--model", "svm"], "--model must be one of boosting"),
+        (["--model", "forest", "--ridge", "1"], "are for a --kernel"),
+        (["--metric", "recall"], "--metric must be one of"),
+        (["--example", "census", "houses.csv"], "not both"),
         (["--log-target"], "--log-target needs positive numbers"),
         (["--groups", "writer"], "none was given"),
         (["--check", "--width", "10"], "only with --kernel linear"),
@@ -130,3 +134,22 @@ def test_groups_keep_copies_of_a_row_out_of_the_pilot_and_the_check(run, houses)
     (row,) = run(*LINEAR[:4], *arguments).json["rows"]
     # The noise and the dropped input leave an error of 2.
     assert 1.5 < row["low"] < row["measured"] < row["high"]
+
+
+def test_the_command_prints_the_librarys_summary_of_a_model(run, houses):
+    arguments = "--model", "linear", "--metric", "absolute_error", "--goal", 0.7, "--no-plot"
+    fitted = sdrm.forecast(houses, "price", model="linear")
+    assert run(*LINEAR[:4], *arguments).out.endswith(
+        fitted.summary(metric="absolute_error", goal=0.7) + "\n"
+    )
+
+
+def test_a_rare_class_is_checked_in_average_precision_for_a_model_and_a_kernel(run, houses):
+    houses.assign(price=np.where(houses.price > 103.5, "dear", "usual")).to_csv("houses.csv")
+    arguments = "--model", "linear", "--pilot", 200, "--samples", 200, "--check", "--json"
+    result = run(*LINEAR, *arguments).json
+    assert [each["name"] for each in result["comparison"]] == ["linear model", "linear"]
+    (row,) = result["rows"]
+    assert result["gain"]["metric"] == "average_precision" and result["guess"] < 0.1
+    measured = row["measured_average_precision"]
+    assert row["average_precision_low"] < measured < row["average_precision_high"]

@@ -166,7 +166,7 @@ def test_compare_finds_where_more_features_overtake_fewer():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda f: f.score(100, "f1"), "metric must be one of squared_error"),
+        (lambda f: f.score(100, "recall"), "metric must be one of squared_error"),
         (lambda f: f.samples_needed(90, metric="accuracy"), "finite and below 1, got 90"),
         (lambda f: sdrm.forecast(*two_classes(30)).score(100, "auc"), "use classes=True"),
         (lambda f: sdrm.forecast(*two_classes(30), groups=np.arange(30) % 3), "got 3 groups"),

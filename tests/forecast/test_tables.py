@@ -125,7 +125,7 @@ def test_having_chosen_raises_the_forecast_above_the_winners_own():
     chosen = sdrm.forecast(x, y, kernel="auto", standardize=False)
     given = sdrm.forecast(x, y, kernel=chosen.kernel, intercept=True)
     assert 1.001 < chosen.predict(100).test_error / given.predict(100).test_error < 1.05
-    assert 0 < chosen.gain(800).value < given.gain(800).value
+    assert chosen.gain(800).value == pytest.approx(float(given.gain(800).value), rel=1e-6)
 
 
 def test_a_classifier_on_sparse_rows_is_scikit_learns_kernel_ridge():

@@ -1,15 +1,29 @@
 """`sdrm forecast`: from a pilot data set to the error with more data, and the best ridge."""
 
+import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from sdrm._cli.forecast.options import ForecastOptions
-from sdrm._cli.options import AsCsv, AsJson, Classes, Drop, NoPlot, Plot, Target, with_option_groups
+from sdrm._cli.options import (
+    AsCsv,
+    AsJson,
+    Classes,
+    Drop,
+    NoPlot,
+    Plot,
+    Target,
+    option,
+    with_option_groups,
+)
 from sdrm._cli.output import Output
 
-_SHOWN_PILOT = 300
+_SHOWN_PILOT, _EXAMPLE_PILOT = 300, 1000
+_EXAMPLE = Path(__file__).parents[2] / "_datasets" / "census.parquet"
+# Of the first seven seeds, this pilot has the median forecast, in both the score and the gain.
+_TYPICAL_SEED = 2
 
 
 @with_option_groups
@@ -31,6 +45,14 @@ def forecast(
     as_csv: AsCsv = False,
     plot: Plot = None,
     no_plot: NoPlot = False,
+    example: Annotated[
+        Literal["census"] | None,
+        option(
+            "--example",
+            help="A bundled raw table in place of DATA, with a pilot of 1,000 and --check.",
+            panel="Data set",
+        ),
+    ] = None,
 ) -> None:
     """Forecast the error with more data, and the best ridge, from a pilot data set.
 
@@ -39,20 +61,23 @@ def forecast(
     digits and checks itself on the others.
     A RANGE is a number, a list such as `4000,16000`, or `START:STOP[:COUNT]`. For example:
 
-    `sdrm forecast houses.csv --target price --kernel auto --samples 50000`
+    `sdrm forecast houses.csv --target price --model boosting --samples 50000`
     """
     output = Output("forecast", as_json, as_csv, plot, no_plot)
+    if example is not None:
+        if data is not None:
+            raise ValueError("give a file or --example, not both")
+        data, target, pilot = _EXAMPLE, target or ["income"], options.pilot or _EXAMPLE_PILOT
+        check, seed = options.check or options.samples is None, options.seed + _TYPICAL_SEED
+        options = dataclasses.replace(options, pilot=pilot, check=check, seed=seed)
     sizes, for_people = options.checked_sizes(), not (as_json or as_csv)
     if data is None and for_people and options == ForecastOptions(seed=options.seed):
         options = ForecastOptions(pilot=_SHOWN_PILOT, check=True, seed=options.seed)
     from sdrm._cli.forecast.data import read_rows
-    from sdrm._cli.forecast.plot import draw_answers
-    from sdrm._cli.forecast.report import show_answers
+    from sdrm._cli.forecast.report import draw_answers, show_answers
     from sdrm._cli.forecast.results import compute_answers
 
     rows = read_rows(data, target or (), drop or (), classes, options.groups)
-    answers = compute_answers(rows, options, sizes, for_people=for_people, drawn=bool(output.plot))
+    answers = compute_answers(rows, options, sizes, for_people=for_people)
     show_answers(output, answers)
-    output.draw(
-        lambda figure: draw_answers(figure, answers), (10, 4.4) if rows.classes else (7, 4.6)
-    )
+    output.draw(lambda figure: draw_answers(figure, answers))

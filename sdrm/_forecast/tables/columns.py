@@ -18,6 +18,7 @@ Role = Literal["number", "category", "date", "words", "letters", "id", "empty", 
 IGNORED = {"id": "ids", "empty": "empty", "ragged": "lists that are cut short or differ in length"}
 
 # A column with such a name may count the rows, and still be an input.
+_WHOLE = re.compile(r"-?\d+\.0")
 TIME_NAME = re.compile(r"(?i)(.*[ _.])?(year|quarter|month|week|day|date|hour|time|age)s?")
 _ROW_NAME = re.compile(r"(?i)|unnamed: ?\d+(\.\d+)?|index|level_0|row[ _.]?(names?|num(ber)?|no)?")
 _ID_NAME = re.compile(r"(?i:(.*[ _.])?(uu?)?id)|.*[a-z]I[Dd]")
@@ -90,8 +91,10 @@ def as_text(cells: pd.Series) -> pd.Series:
 
 def labels(cells: pd.Series) -> np.ndarray:
     """The cells as trimmed text, in which 3 and 3.0 are the same label."""
-    text = as_text(cells).str.strip()
-    return text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True).to_numpy(object)
+    texts = (str(cell).strip() for cell in np.where(cells.isna(), "", cells.to_numpy(object)))
+    return np.array(
+        [t[:-2] if t[-2:] == ".0" and _WHOLE.fullmatch(t) else t for t in texts], object
+    )
 
 
 def subjects(frame: pd.DataFrame, columns: tuple[Column, ...]) -> list[Hashable]:

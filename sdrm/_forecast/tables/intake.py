@@ -24,7 +24,10 @@ _LARGEST_GROUP, _MOST_NAMED, _SURVEYED = 1000, 6, 3000
 
 
 class Intake(NamedTuple):
-    """The rows that have a target. `y` is one-hot for classes, and `x` is still raw."""
+    """The rows that have a target. `y` is one-hot for classes, and `x` is still raw.
+
+    `given` has both as they were passed, before vectors were spread or labels coded.
+    """
 
     x: Inputs
     y: np.ndarray
@@ -33,6 +36,7 @@ class Intake(NamedTuple):
     preparation: Preparation
     report: list[str]
     notes: list[str]
+    given: tuple[Inputs, np.ndarray]
 
     @property
     def dim(self) -> int:
@@ -81,9 +85,10 @@ def take_in(
         )
     if not is_table(x) and not (auto and _is_untidy(x)):
         preparation = Preparation(fills=auto and not is_sparse(x))
-        return Intake(x, targets, classes, codes, preparation, report, notes)
-    x, preparation, lines, warned = _survey(x, targets, classes, auto, codes is not None)
-    return Intake(x, targets, classes, codes, preparation, report + lines, notes + warned)
+        return Intake(x, targets, classes, codes, preparation, report, notes, (x, y))
+    frame, preparation, lines, warned = _survey(x, targets, classes, auto, codes is not None)
+    report, notes = report + lines, notes + warned
+    return Intake(frame, targets, classes, codes, preparation, report, notes, (x, y))
 
 
 def _split(x: Inputs, name: str, given: Numbers | str | None) -> tuple[Inputs, Any]:
