@@ -146,7 +146,7 @@ def compiled(
             fixed = {name: arrays.pop(name) for name in static if name in arrays}
             if xp.uses_numpy():
                 if work and work(*bound.args, **bound.kwargs) > SMALL_WORK:
-                    return call_jax(lambda arrays: call(**arrays, **fixed), arrays)
+                    return call_jax(lambda arrays: jitted(**arrays, **fixed), arrays)
                 return function(*args, **kwargs)
             leaves, restore = jax.tree.leaves(arrays), lambda result: result
             if grid and not is_traced(leaves) and not _is_spread(leaves):

@@ -12,7 +12,7 @@ from sdrm._backend import keys
 from sdrm._backend import namespace as xp
 from sdrm._backend.rules import AnyArray
 
-Sampler = Callable[[PRNGKeyArray, tuple[int, ...], DTypeLike], Array]
+Sampler = Callable[[keys.Key, tuple[int, ...], DTypeLike], Array]
 
 
 def gaussian(key: keys.Key, shape: tuple[int, ...], dtype: DTypeLike) -> Array:

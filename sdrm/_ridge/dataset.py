@@ -254,6 +254,7 @@ def _is_weak(given: object) -> bool:
 
 
 def _in(dtype: DTypeLike, rows: ArrayLike) -> Array:
+    dtype = np.dtype(dtype)
     return cast(as_float("rows", rows if is_traced(rows) else np.asarray(rows, dtype)), dtype)
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Literal
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ from sdrm._backend import devices
 from sdrm._backend.arguments import cast
 from sdrm._backend.dispatch import compiled, eager, outside
 from sdrm._backend.operations import matmul
+from sdrm._backend.rules import AnyArray
 from sdrm._ridge.blocks import BLOCK, JITTER, blocks, gram_block, lower_blocks
 from sdrm._ridge.dataset import Matrix, is_sparse
 from sdrm._ridge.kernels import RBF, AbstractFormula, AbstractKernel, Laplace
@@ -70,7 +72,7 @@ def _multiplier(kernel: AbstractKernel, x: Matrix, penalty: float) -> Operator:
     dtype = np.float32 if _round_off_in_float32(kernel, x) < penalty / 4 else np.float64
     count = -(-len(x) // (BLOCK if devices.platform() == "cpu" else _ACCELERATOR_BLOCK))
 
-    def placed(rows: np.ndarray, mode: str) -> Array:
+    def placed(rows: np.ndarray, mode: Literal["edge", "constant"]) -> Array:
         padded = np.pad(rows.astype(dtype), ((0, -len(x) % count), (0, 0)), mode)
         return jax.device_put(padded.reshape(count, -1, rows.shape[1]))
 
@@ -90,9 +92,9 @@ def _multiplier(kernel: AbstractKernel, x: Matrix, penalty: float) -> Operator:
 @eager
 def _round_off_in_float32(kernel: AbstractFormula, x: np.ndarray) -> float:
     """The Frobenius norm of the whole matrix's error, from a block of it."""
-    rows = x[np.random.default_rng(0).permutation(len(x))[: 2 * BLOCK]]
+    rows: AnyArray = x[np.random.default_rng(0).permutation(len(x))[: 2 * BLOCK]]
     single, double = (
-        cast(kernel, dtype).evaluate(*np.array_split(rows.astype(dtype), 2))
+        cast(kernel, dtype).evaluate(*cast((rows[::2], rows[1::2]), dtype))
         for dtype in (np.float32, np.float64)
     )
     return len(x) * float(np.sqrt(np.mean(np.square(np.subtract(single, double)))))
@@ -104,13 +106,13 @@ def _product(
     x: Float[Array, "blocks rows D"],
     vectors: Float[Array, "blocks rows C"],
 ) -> Array:
-    def add(product: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+    def add(product: Array, pair: Array) -> tuple[Array, None]:
         row, column = pair
         block = kernel.evaluate(x[row], x[column])
         down, across = matmul(block, vectors[column]), matmul(vectors[row].T, block).T
         return product.at[row].add(down).at[column].add(across * (row != column)), None
 
-    pairs = tuple(map(jax.numpy.asarray, np.tril_indices(len(x))))
+    pairs = jax.numpy.asarray(np.transpose(np.tril_indices(len(x))))
     return jax.lax.scan(add, 0 * vectors, pairs)[0]
 
 
