@@ -7,6 +7,7 @@ A CPU gets smaller sizes than an accelerator.
 
 import functools
 import sys
+import warnings
 
 import baselines
 import jax
@@ -115,6 +116,7 @@ def data() -> None:
     rng, rows = np.random.default_rng(0), 2500 if ON_CPU else 10_000
     x = rng.normal(size=(rows, 512)) * np.arange(1.0, 513) ** -0.6
     y = np.tanh(x @ rng.normal(size=(512, 10))) + 0.1 * rng.normal(size=(rows, 10))
+    warnings.filterwarnings("ignore", "a power law does not fit")
     jobs = {
         "an RBF forecast": lambda: sdrm.forecast(x, y, kernel="rbf").predict(8 * rows).test_error,
         "fit_exponents": lambda: sdrm.fit_exponents(x, y[:, 0], kernel="rbf").capacity,

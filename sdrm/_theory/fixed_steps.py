@@ -47,14 +47,15 @@ class RoughGap(NamedTuple):
     def at(self, member: Array | None, ridge: Array) -> tuple[Array, Array]:
         x, start, spacing = jnp.log(ridge), pick(self.start, member), pick(self.spacing, member)
         cell = jnp.clip(((x - start) * (1 / spacing) + 0.5).astype(np.int32), 0, _CELLS - 1)
-        offset = x - (start + spacing * cell.astype(np.float32))
+        place = stored(cell.astype(np.float32))
+        cell, offset = place.astype(np.int32), stored(x - (start + spacing * place))
         level, slope, bend = (
             table.at[cell if member is None else cell + _CELLS * member].get(
                 mode="promise_in_bounds", wrap_negative_indices=False
             )
             for table in self.coefficients
         )
-        return level + offset * (slope + offset * bend), slope + 2 * offset * bend
+        return stored(level + offset * (slope + offset * bend)), stored(slope + 2 * offset * bend)
 
 
 class _Point(NamedTuple):

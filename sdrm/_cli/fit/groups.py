@@ -112,7 +112,8 @@ def _fit(runs: Group, method: Method) -> LawFit | IsoflopFit | LawComparison:
     if law == "best":
         return scaling.compare_laws(*sizes, runs.loss, huber=method.huber, **options)
     tied = {"tie_exponents": True} if method.tie_exponents else {}
-    return fits[law](*sizes, runs.loss, huber=method.huber, fixed=method.fixed, **options, **tied)
+    fit: Callable[..., Any] = fits[law]
+    return fit(*sizes, runs.loss, huber=method.huber, fixed=method.fixed, **options, **tied)
 
 
 def _against_repeated(runs: Group, method: Method) -> str:
