@@ -6,6 +6,7 @@ differences that of the gradient. A function that no row calls, and that is not 
 
 import functools
 import inspect
+import os
 import sys
 
 import jax
@@ -248,8 +249,9 @@ def plain(function, points):
     return np.array([numbers(function(jnp.asarray(a)), np) for a in points])
 
 
-# These compile slowly, and call functions that other rows hold in both precisions.
-FLOAT32_ONLY = "training_by_a_rule", "convex_losses"
+# Every row is compiled in float32, which is what users run. These are in float64 too, and so are
+# all with ALL_ROUTES=1, which takes five minutes more.
+IN_BOTH = "predictions", "layers", "mixtures", "training", "risks", "kernel_matrices"
 
 
 @pytest.mark.parametrize("name", ROWS)
@@ -271,7 +273,8 @@ def test_routes_agree(name):
     route = jax.jit(jax.vmap(jax.grad(total, has_aux=True) if differentiable else total))
     with jax.enable_x64(False):
         assert_allclose(plain(function, POINTS), want, 1e-3, 1e-6)
-    for dtype, tolerance in [("float32", 1e-3), ("float64", 1e-7)][: 2 - (name in FLOAT32_ONLY)]:
+    both = name in IN_BOTH or bool(os.environ.get("ALL_ROUTES"))
+    for dtype, tolerance in [("float32", 1e-3), ("float64", 1e-7)][: 1 + both]:
         with jax.enable_x64(dtype == "float64"):
             slopes, values = route(POINTS, weights)
         assert values.dtype == dtype
