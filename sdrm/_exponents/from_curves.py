@@ -281,4 +281,4 @@ def _only_product(draws: Law, curve: _Curve) -> bool:
     if curve.width is None and not curve.ridge.any() and np.isinf(draws.dim).all():
         return True
     alone, product = np.log(draws.capacity), np.log(draws.capacity * draws.source)
-    return alone.std() > max(0.05, 2 * product.std())
+    return bool(alone.std() > max(0.05, 2 * product.std()))

@@ -190,7 +190,7 @@ def _precision(values: np.ndarray, _: np.ndarray, member: np.ndarray) -> tuple[f
 def _f1(_: np.ndarray, called: np.ndarray, member: np.ndarray) -> tuple[float, np.ndarray]:
     hits, counted = 2.0 * (called & member), 1.0 * called + member
     score = hits.sum() / counted.sum()
-    return score, (hits - score * counted) / counted.sum()
+    return float(score), (hits - score * counted) / counted.sum()
 
 
 _LOSSES: dict[str, Callable[[Outputs, np.ndarray], tuple[float, np.ndarray]]] = {

@@ -113,7 +113,7 @@ def gives_away(cells: pd.Series, column: Column, y: np.ndarray) -> bool:
     # The step from one category to the next, or one of a few values, says nothing.
     if column.role == "category" or tied.mean() > 0.9:
         steps = steps[tied]
-    return len(steps) > len(y) / 2 and steps.mean() < 2 * _GIVEN_AWAY * y.var(axis=0).sum()
+    return bool(len(steps) > len(y) / 2 and steps.mean() < 2 * _GIVEN_AWAY * y.var(axis=0).sum())
 
 
 def _classify(name: Hashable, cells: pd.Series, alone: bool, codes: bool) -> Column:
