@@ -86,14 +86,20 @@ def stored(x: Array) -> Array:
     On a CPU, XLA repeats cheap operations inside every loop that uses their result, and one table
     look-up in a loop stops all of it from being vectorized. It never repeats a division.
     """
-    return x if xp.uses_numpy() or devices.platform() != "cpu" else x / xp.where(xp.isnan(x), x, 1)
+    return _divided(x, x)
 
 
 @stored.defjvp
 def _stored_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
     # Transposed, this division stores the cotangent as well.
-    return stored(x), dx / xp.stop_gradient(xp.where(xp.isnan(x), x, 1))
+    return stored(x), _divided(dx, xp.stop_gradient(x))
+
+
+def _divided(values: Array, x: Array) -> Array:
+    """By a 1 that XLA cannot foresee."""
+    needed = not xp.uses_numpy() and devices.platform() == "cpu"
+    return values / xp.where(xp.isnan(x), x, 1) if needed else values
 
 
 def rough_log(x: Array, exact_near_one: bool = False) -> Array:

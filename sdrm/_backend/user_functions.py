@@ -28,21 +28,33 @@ class _Identified:
         return self.function(*arguments)
 
 
-def comparable(owner: Owner, name: str, *examples: ArrayLike) -> Owner:
-    """The module with its elementwise function of that name, if any, compared by what it computes.
+def identified(
+    function: Callable[..., Any], use: Callable[..., Any], *examples: ArrayLike, own: bool = False
+) -> tuple[Callable[..., Any], Array]:
+    """The function, compared by the program of one `use`; and a 1 that is traced if its closure is.
 
     So an inline lambda shares its programs, and a function that reads a changed variable does not.
+    With `own`, it equals no other function: a program does not show a derivative's own rule.
     """
+    # New lambdas, since JAX remembers the trace of a function that it has seen.
+    tracers = [*filter(is_traced, jax.make_jaxpr(lambda *x: use(*x))(*examples).consts)]
+    if tracers:
+        return _Identified(object(), function), jax.numpy.where(False, tracers[0].sum(), 1.0)
+    program = jax.jit(lambda *x: use(*x)).lower(*examples).as_text()
+    # Nor does it show what a callback does.
+    identity = program, id(function) * (own or "callback" in program)
+    return _Identified(identity, function), as_float("one", 1)
+
+
+def comparable(owner: Owner, name: str, *examples: ArrayLike) -> Owner:
+    """The module with its elementwise function of that name, if any, `identified`."""
     function = vars(owner).get(name)
     if not callable(function) or isinstance(function, _Identified):
         return owner
     apply = functools.partial(apply_elementwise, function)
-    with jax.ensure_compile_time_eval():
-        closes_over_tracer = is_traced(apply(*examples))
-    program = object() if closes_over_tracer else jax.jit(apply).lower(*examples).as_text()
-    # A program shows neither a derivative's own rule nor what a callback does.
-    opaque = is_traced(owner) or "callback" in str(program)
-    return replaced(owner, **{name: _Identified((program, id(function) * opaque), function)})
+    return replaced(
+        owner, **{name: identified(function, apply, *examples, own=is_traced(owner))[0]}
+    )
 
 
 def apply_elementwise(function: Callable[..., Any], values: Any, *rest: Any) -> Array:
@@ -56,16 +68,3 @@ def apply_elementwise(function: Callable[..., Any], values: Any, *rest: Any) -> 
 
         like = jax.ShapeDtypeStruct(values.shape, values.dtype)
         return jax.pure_callback(callback, like, values, *rest, vmap_method="broadcast_all")
-
-
-def identified(
-    function: Callable[..., Any], use: Callable[..., Any], *examples: ArrayLike
-) -> tuple[Callable[..., Any], Array]:
-    """As `comparable`, by the program of one `use`; and a 1 that is traced if its closure is."""
-    # New lambdas, since JAX remembers the trace of a function that it has seen.
-    tracers = [*filter(is_traced, jax.make_jaxpr(lambda *x: use(*x))(*examples).consts)]
-    if tracers:
-        return _Identified(object(), function), jax.numpy.where(False, tracers[0].sum(), 1.0)
-    program = jax.jit(lambda *x: use(*x)).lower(*examples).as_text()
-    identity = (program, object() if "callback" in program else None)
-    return _Identified(identity, function), as_float("one", 1)

@@ -159,13 +159,6 @@ class RidgePath(LeanModule):
         left = _weight(ridge, unit, self.nullity)[..., None] * shrinkage
         return self.samples * self._squared_residual(left) / (self.nullity + left.sum(axis=-1)) ** 2
 
-    def resolvent_diagonal(self, ridge: Array) -> Float[Array, "... P"]:
-        """κ times the diagonal of (K/P + λ)⁻¹: each row's one minus leverage, over their mean."""
-        unit, shrinkage = self._shrinkage(ridge)
-        weight = _weight(ridge, unit, self.nullity)[..., None]
-        diagonal = self.slack + weight * matmul(shrinkage, self.basis.T**2)
-        return diagonal / diagonal.mean(axis=-1, keepdims=True)
-
     def loo_residuals(self, ridge: AnyArray) -> Float[Array, "... P C"]:
         """Each target minus its prediction from the other rows, at the same penalty Pλ."""
         unit, shrinkage = self._shrinkage(ridge)
