@@ -3,18 +3,23 @@
     python benchmarks/forecast_accuracy.py fashion --data /usr/share/datasets/fashion-mnist
     python benchmarks/forecast_accuracy.py held-out --data DIR
 
-forecast_data.py says how to get the data. For the held-out tasks, DIR is where embeddings and
-measured curves are kept between runs. Each command takes a few minutes.
+forecast_data.py says how to get the data. Fashion-MNIST guided the method, and the held-out tasks
+guided nothing. Their DIR keeps embeddings and measured curves. Each command takes a few minutes.
 """
 
 import argparse
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
+import forecast_tasks as tasks
 import jax
 import numpy as np
 import pandas as pd
 import scipy.linalg
-from forecast_data import fashion_mnist, held_out_tasks
+from forecast_data import embedded, fashion_mnist
+from forecast_pilots import coded
+from scipy.spatial.distance import pdist
 
 import sdrm
 
@@ -117,10 +122,24 @@ def fashion(options):
         yield score(name, pilots, kernel, FASHION_SAMPLES, RIDGES, truth)
 
 
+def held_out_tasks(cache: Path) -> Iterator[tuple]:
+    """The name, centred x and y, and kernel of each: a table's first target, and the texts."""
+    families = itertools.cycle([sdrm.kernels.RBF, sdrm.kernels.Laplace])
+    for task in tasks.tables({k: v[:2] for k, v in tasks.UNSEEN.items()}):
+        if task.kind == "table":
+            x, y = tasks.models(task)["linear"][1], coded(task.y, task.classes)
+            kernel = next(families)(float(np.median(pdist(x[:1000]))))
+            yield f"{task.name}, {type(kernel).__name__}", x, y - y.mean(axis=0), kernel
+    for source in "packages", "verses", "fortunes":
+        x, labels = embedded(source, cache)
+        y = coded(labels, True)
+        yield f"{source}, Linear", x.astype(float), y - y.mean(axis=0), sdrm.kernels.Linear()
+
+
 def held_out(options):
     samples = np.array([1000, 2000, 4000, 8000])
     options.data.mkdir(parents=True, exist_ok=True)
-    for name, x, y, kernel in held_out_tasks(options.data, options.wordnet):
+    for name, x, y, kernel in held_out_tasks(options.data):
         ridges = RIDGES * np.diag(kernel(x[:1000], x[:1000])).mean()
         saved = options.data / f"{name}.npy"
         if options.measure or not saved.exists():
@@ -149,7 +168,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("suite", choices=suites)
     parser.add_argument("--data", type=Path, metavar="DIR", required=True)
-    parser.add_argument("--wordnet", type=Path, metavar="DIR", default="/usr/share/wordnet")
     parser.add_argument("--measure", action="store_true", help="fit the true curves anew")
     arguments = parser.parse_args()
     report(pd.concat(suites[arguments.suite](arguments)))

@@ -2,8 +2,8 @@
 
     python benchmarks/forecast_scores.py --data DIR
 
-forecast_tasks.py says how to get the data. DIR keeps the results, so a run resumes; a whole one
-takes about eight minutes on one core. Forecasts are from 1,000 rows to 8,000, by the public calls.
+forecast_data.py says how to get the data. DIR keeps the results, so a run resumes; a whole one
+takes about 25 minutes on one core. Forecasts are from 1,000 rows to 8,000, by the public calls.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from pathlib import Path
 import forecast_tasks as tasks
 import numpy as np
 import pandas as pd
-from forecast_calibration import kept
+from forecast_pilots import kept
 from forecast_tasks import LARGE, PILOT, Task
 from sklearn import metrics
 from sklearn.base import clone
@@ -36,7 +36,7 @@ def loss(task: Task, model, x, rows: np.ndarray) -> float:
 
 
 def scored(task: Task, name: str, x, options: dict, folder: Path, pilots: int) -> Iterator[dict]:
-    """The real losses are those of the first pilot's `estimator`."""
+    """The real losses are those of the pilot's `estimator`; but for "auto", the first pilot's."""
     leading = "error_rate" if task.classes else "squared_error"
     metric = "average_precision" if task.kind == "rare" else leading
 
@@ -57,7 +57,8 @@ def scored(task: Task, name: str, x, options: dict, folder: Path, pilots: int) -
 
     for at in range(pilots):
         score, gain, cost, *models = kept(folder / f"asked|{task.name}|{name}|{at}.pkl", ask, at)
-        now, later = kept(folder / f"real|{task.name}|{name}.pkl", real, *models)
+        own = at * (options.get("kernel") == "auto")
+        now, later = kept(folder / f"real|{task.name}|{name}|{own}.pkl", real, *models)
         score = 1 - score[[0, 2, 1]] if task.kind == "rare" else score
         error = np.log((1 - gain[0]) / (later / now))
         yield {
@@ -79,7 +80,7 @@ def scored(task: Task, name: str, x, options: dict, folder: Path, pilots: int) -
 
 def run(folder: Path, pilots: int) -> Iterator[dict]:
     for task in itertools.chain(tasks.tables(tasks.UNSEEN), tasks.embeddings(True, folder)):
-        own, more = {"kernel": task.kernel, "intercept": True}, 2 * (task.kind == "embedding")
+        own, more = {"kernel": task.kernel, "intercept": True}, task.kind == "embedding"
         yield from scored(task, f"kernel {task.kernel}", task.x, own, folder, pilots + more)
         for name, (model, x) in tasks.models(task).items():
             if "," not in name:
@@ -89,7 +90,7 @@ def run(folder: Path, pilots: int) -> Iterator[dict]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, metavar="DIR", required=True)
-    parser.add_argument("--pilots", type=int, choices=range(1, 7), default=1, help="for each task")
+    parser.add_argument("--pilots", type=int, choices=range(1, 7), default=2, help="for each task")
     arguments = parser.parse_args()
     arguments.data.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")

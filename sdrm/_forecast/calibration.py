@@ -9,40 +9,67 @@ PATH = Path(__file__).with_name("calibration.json")
 MULTIPLE = 8
 
 
+class Priors(NamedTuple):
+    """How a kernel's spectrum and target are read on the pilot, and continued.
+
+    Attributes:
+        even: Up to this `Pilot.unevenness`, leverages count as even.
+        caution: Past it, the spectrum is read only to the last df over one plus this.
+        systematic: The doubt about the amplification, over the noise of the error.
+        trust: The power of df by which the posterior takes over from the pilot's own errors.
+        sinking: The exponent with which a floor may sink.
+        drift: The largest drift of the target's exponent, relative to its size.
+        memory: The span of log n that the drift remembers.
+        paired: `Surface.paired`, times the samples. For independent rows it is about 4.
+        amplified: As in `Surface`.
+    """
+
+    even: float
+    caution: float
+    systematic: float
+    trust: float
+    sinking: float
+    drift: float
+    memory: float
+    paired: float
+    amplified: float
+
+
 class Calibration(NamedTuple):
     """Weights multiply measurements on the pilot, and doubts set the 90% bands.
 
     Attributes:
         dependence: Rows share their fits, so the noise of their mean is this times their scatter's.
-        flattery: What a fitted weight of a column takes from the sum of the rows' log errors.
+        flattery: The share of a held-out residual that the weights remove, over the row's leverage.
         tempering: The power and the cap of `tempering.gain_factor`.
-        ridge_doubts: The shares by which a kernel's real fall may be larger and smaller, and what
-            heavy tails add to both.
-        links: For each metric of a kernel, the weights of its own line and of the log loss's.
-        bend: The power of those lines. They are noisy, and a steep one does not stay so.
-        mistakes: With so many in the pilot, the lines count half, and a slope of 1 the rest.
-        link_doubts: For each, the weights of its fall, its line's noise and its level's variance.
+        tail_doubt: The share by which a kernel's fall may differ, if a few rows hold its error.
+        links: For each metric of a kernel, the weights of `links.Line.signs`.
+        mistakes: With so many in the pilot, those slopes count half, and a slope of 1 the rest.
+        link_doubts: The weights of `links.Line.causes`, in what a metric adds to the band.
         families: For each family of models, the weights of `trends.Signs`.
         family_doubts: The shares by which its real fall may be larger and smaller, and the weight
             of the slope's noise.
         transfers: For each metric of a model, the weights of `trends.Trend.signs`.
-        transfer_doubts: Likewise, but of its level's noise.
+        transfer_doubts: The weights of `trends.Trend.causes`.
         decays: For each family, how fast the curve's slope dies away, in log rows.
+        shared: The correlation between two models' misses, from the same rows.
     """
 
+    priors: Priors
     dependence: float
     flattery: float
     tempering: list[float]
-    ridge_doubts: list[float]
+    tail_doubt: float
     links: dict[str, list[float]]
-    bend: float
     mistakes: float
-    link_doubts: dict[str, list[float]]
+    link_doubts: list[float]
     families: dict[str, list[float]]
     family_doubts: dict[str, list[float]]
     transfers: dict[str, list[float]]
-    transfer_doubts: dict[str, list[float]]
+    transfer_doubts: list[float]
     decays: dict[str, float]
+    shared: float
 
 
-CALIBRATION = Calibration(**json.loads(PATH.read_text(encoding="utf-8")))
+_saved = json.loads(PATH.read_text(encoding="utf-8"))
+CALIBRATION = Calibration(**_saved | {"priors": Priors(**_saved["priors"])})

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdrm._forecast.held_out import Groups
-from sdrm._forecast.measurement import measure
+from sdrm._forecast.calibration import CALIBRATION
+from sdrm._forecast.held_out import Groups, learning_slope
+from sdrm._forecast.measurement import Measurement, measure
 from sdrm._forecast.relevance import learn_relevance
 from sdrm._forecast.surface import search_ridges
 from sdrm._forecast.tables.intake import LEAST_ROWS, Intake, listed
@@ -42,15 +43,11 @@ class Candidate(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """`optimism` is what choosing and weighing take from the log of the pilot's error, on average.
-
-    `luck` is the part that is due to choosing.
-    """
+    """`leverages` are each row's on its own held-out output, through the columns' weights."""
 
     preparation: Preparation
     kernel: AbstractKernel
-    optimism: float
-    luck: float
+    leverages: np.ndarray
     report: list[str]
 
 
@@ -85,8 +82,12 @@ def choose(intake: Intake, standardize: bool | None) -> Choice:
     ]
     if best.weighted:
         report.append(f"Columns are weighted by relevance, led by {listed(contest.leaders(best))}.")
-    optimism = (luck := contest.luck()) + best.weighted * contest.optimism
-    return Choice(contest.preparation(best), kernel, optimism, luck, report)
+    return Choice(contest.preparation(best), kernel, best.weighted * contest.leverages, report)
+
+
+def inflation(leverages: np.ndarray, flattery: float) -> np.ndarray:
+    """The factor on each held-out residual, had its row played no part in the weights."""
+    return 1 + np.minimum(flattery * leverages, 1)
 
 
 class _Contest:
@@ -98,7 +99,7 @@ class _Contest:
         self.trials: dict[tuple[Scaling, bool], tuple[np.ndarray, float]] = {}
         self.merits: dict[Candidate, np.ndarray] = {}
         self.influences: dict[Candidate, np.ndarray] = {}
-        self.weights, self.optimism = (), 0.0
+        self.weights, self.leverages = (), np.zeros(len(intake.y))
         self.rows, self.groups = self._draw(_TRIAL_ROWS)
 
     def enter(self, *candidates: Candidate) -> Candidate:
@@ -109,8 +110,9 @@ class _Contest:
             data = Dataset(x, y, self.kernel(each), self.intake.classes)
             found = measure(data, data.ridge_path(intercept=True), self.groups, x.shape[1])
             logs = search_ridges(found.surface, sizes, None)[2]
-            merit = logs + np.log(found.surface.least_error) + each.weighted * self.optimism
-            self.merits[each] = np.nan_to_num(merit, nan=1e9)
+            grown = inflation(each.weighted * self.leverages[self.rows], CALIBRATION.flattery)
+            merit = logs + np.log(np.mean(found.pilot.losses[found.pilot.best] * grown**2))
+            self.merits[each] = np.nan_to_num(merit, nan=1e9) + 1e3 * _is_brittle(found)
             self.influences[each] = found.pilot.influence[found.pilot.best]
         standings = self._standings()
         return min(standings, key=standings.__getitem__)
@@ -126,11 +128,11 @@ class _Contest:
             return None
         x = dense(x[rows])
         found = learn_relevance(x, self.intake.y[rows], slots, groups, classes=self.intake.classes)
-        if not np.isfinite([*found.weights, found.lengthscale, found.optimism]).all():
+        if not np.isfinite([*found.weights, found.lengthscale, *found.leverages]).all():
             return None
         weights = np.ones(SLOTS_PER_COLUMN * self.intake.dim)
         weights[used] = found.weights
-        self.weights, self.optimism = tuple(weights.tolist()), found.optimism / len(self.intake.y)
+        self.weights, self.leverages[rows] = tuple(weights.tolist()), found.leverages
         # With less ridge a long scale fits as locally as a short one, and it is the safer.
         return max(found.lengthscale / self._trial(Candidate(scaling, True, Laplace))[1], 1.0)
 
@@ -155,22 +157,11 @@ class _Contest:
         columns = self.intake.preparation.columns
         return [columns[at].name for at in order] if columns else order
 
-    def luck(self) -> float:
-        """The winner's mean luck, when the rows' sampling noise is drawn anew."""
-        influence = np.array(list(self.influences.values()))
-        values, vectors = np.linalg.eigh(influence @ influence.T)
-        spread = vectors * np.sqrt(values.clip(0)) @ vectors.T
-        luck = np.random.default_rng(0).standard_normal((4000, len(influence))) @ spread
-        luck -= luck.mean(axis=1, keepdims=True)
-        winners = np.argmin(np.array(list(self._standings().values())) + luck, axis=1)
-        mean = -luck[np.arange(len(luck)), winners].mean()
-        return max(mean, 0) * len(self.rows) / len(self.intake.y)
-
     def _standings(self) -> dict[Candidate, float]:
         """A small trial flatters smooth and short kernels, and does not show all that weights gain.
 
-        So the others must lead the best long, weighted Laplace kernel clearly, both at the pilot's
-        size and on average.
+        So the others must lead the best long, weighted Laplace kernel by more than the noise at the
+        pilot's size, and then still on average.
         """
         favoured = [
             each
@@ -184,7 +175,8 @@ class _Contest:
             if each in favoured:
                 return float(excess.mean())
             noise = np.linalg.norm(self.influences[each] - self.influences[mark])
-            return float(max(excess[0], excess.mean()) + _CLEAR_LEAD * noise)
+            excess[0] += _CLEAR_LEAD * noise
+            return float(max(excess[0], excess.mean()))
 
         return {each: standing(each) for each in self.merits}
 
@@ -218,6 +210,13 @@ class _Contest:
         rows = np.flatnonzero(np.isin(groups, chosen))
         rows = rows if np.ptp(y[rows], axis=0).any() else np.arange(len(y))
         return rows, None if given is None else np.unique(given[rows], return_inverse=True)[1]
+
+
+def _is_brittle(found: Measurement) -> bool:
+    """Whether one row fewer would double the error, as with an exact fit to repeated values."""
+    path, pilot, *_ = found
+    ridge = pilot.trial_ridge[pilot.best]
+    return pilot.groups is None and learning_slope(path, ridge) > path.samples
 
 
 def _scalings(intake: Intake, standardize: bool | None) -> list[Scaling]:

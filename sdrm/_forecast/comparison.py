@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from sdrm._backend.arguments import as_scalar
 from sdrm._backend.rules import POSITIVE
+from sdrm._forecast.calibration import CALIBRATION
 from sdrm._forecast.curves import sampling_variance
 from sdrm._forecast.metrics import METRICS, Metric
 from sdrm._forecast.result import Forecast
@@ -16,8 +17,6 @@ from sdrm._forecast.surface import FAR, NORMAL_95
 from sdrm._results import AbstractResult
 
 _POINTS = 33
-# The correlation between two forecasts' errors of extrapolation, since they share their rows.
-_SHARED = 0.5
 
 
 class Comparison(AbstractResult):
@@ -111,7 +110,7 @@ def compare(
     paired = NORMAL_95**2 * sampling_variance(influence - influence[best])
     gains = [each.gain(size, metric, *given) for each, given in asked]
     own = np.array([np.log((1 - float(each.low)) / (1 - float(each.high))) / 2 for each in gains])
-    reach = np.sqrt(paired + own**2 + own[best] ** 2 - 2 * _SHARED * own * own[best])
+    reach = np.sqrt(paired + own**2 + own[best] ** 2 - 2 * CALIBRATION.shared * own * own[best])
     reach[best] = 0
     columns = (
         *(each[:, -1] for each in (values, lows, highs)),

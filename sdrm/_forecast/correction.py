@@ -8,21 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float
-from scipy.special import expit
 
 from sdrm._backend import namespace as xp
 from sdrm._backend.operations import matmul
-from sdrm._forecast.calibration import CALIBRATION
 from sdrm._forecast.pilot import Pilot
-from sdrm._forecast.spectrum import Spectra
+from sdrm._forecast.spectrum import Modes
 from sdrm._forecast.target import Targets
 
 # Knots in the log-odds of df, which two offsets keep finite at both ends.
 _LEAST_DF, _LEAST_GAP = 0.02, 1e-4
 _KNOTS = np.linspace(np.log(_LEAST_DF), -np.log(_LEAST_GAP), 64)
 _WIDTH = float(_KNOTS[1] - _KNOTS[0])
-# The share of the correction that may not carry over to another sample size.
-_DOUBT = 0.4
+# An error this far above the model's is unexplained, if rare features or wild rows cause it.
 _TOLERATED, _SPARSE_DF = 1.25, 0.2
 # The γ above which single fits differ widely.
 PEAK = 0.9
@@ -40,15 +37,15 @@ class Correction(NamedTuple):
     least_kappa: float
 
 
-def estimate_correction(pilot: Pilot, spectra: Spectra, targets: Targets) -> Correction:
+def estimate_correction(pilot: Pilot, modes: Modes, targets: Targets) -> Correction:
     """The correction that brings the model onto the pilot's leave-one-out errors."""
-    kappa, count, gamma = spectra.at_ridges(pilot.samples, pilot.ridge)
+    kappa, count, gamma = modes.at_ridges(pilot.samples, pilot.ridge)
     df = count / pilot.samples
-    residual = np.log(pilot.error * (1 - gamma) / targets.unlearned(spectra.learned(kappa)))
+    residual = np.log(pilot.error * (1 - gamma) / targets.unlearned(modes.learned(kappa)))
     odds = np.log((df + _LEAST_DF) / (pilot.ridge / kappa + _LEAST_GAP))
     # Past the rank, df only counts features that few rows have, and that does not carry over.
     # Nor do a few wild rows, in a fit with far more rows than modes.
-    shared = (count <= 1.02 * spectra.rank) & (pilot.steady | (df > _SPARSE_DF))
+    shared = (count <= 1.02 * modes.rank) & (pilot.steady | (df > _SPARSE_DF))
     unexplained = ~shared & (residual > np.log(_TOLERATED))
     # Nor does the luck of one sample on an interpolation peak.
     shared &= gamma < PEAK
@@ -58,15 +55,12 @@ def estimate_correction(pilot: Pilot, spectra: Spectra, targets: Targets) -> Cor
     weights = np.exp(-(((knots[:, None] - odds) / (1.5 * _WIDTH)) ** 2))
     weights *= shared * abs(np.gradient(odds))
     weights /= weights.sum(axis=1, keepdims=True) + 0.003
-    # At low df the residual belongs to the pilot's first modes, and says nothing of leverages.
-    residual *= 1.1 * df / (df + 0.1)
     shift = weights @ residual
 
-    sampling = CALIBRATION.dependence**2 * np.sum(pilot.influence**2, axis=1)
+    sampling = np.sum(pilot.influence**2, axis=1)
     level = sampling[pilot.best]
     seen = weights @ (np.maximum(sampling * df - level, 0) + residual**2)
-    unseen = (1 - weights.sum(axis=1)) * (min(pilot.unevenness[-1], 0.2) * expit(_KNOTS)) ** 2
-    variance = np.maximum(seen + unseen - (1 - _DOUBT**2) * shift**2, 0)
+    variance = np.maximum(seen - shift**2, 0)
     return Correction(np.column_stack([shift, variance]), kappa[unexplained].max(initial=0))
 
 

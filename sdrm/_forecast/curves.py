@@ -26,7 +26,7 @@ from sdrm._forecast.tables.preparation import Preparation
 from sdrm._ridge.custom_kernels import Precomputed
 from sdrm._ridge.kernels import AbstractKernel
 
-_SOLVES, _SOLVES_FOR_RIDGE = 5, 10
+_SOLVES, _SOLVES_FOR_RIDGE = 3, 10
 
 
 class Question(NamedTuple):
@@ -124,9 +124,9 @@ class RidgeCurve(AbstractCurve):
         if self.detuned is not None:
             # With fewer rows the line bends, to meet guessing where the squared error does.
             gap = self.chance - self.level - self.slope * self.skill
-            bent = xp.clip((tuned - surface.optimism) / self.skill, 0, 1) ** 2 * xp.maximum(gap, 0)
+            bent = xp.clip(tuned / self.skill, 0, 1) ** 2 * xp.maximum(gap, 0)
             value = xp.minimum(value + bent, self.chance) + added
-        moved = xp.where(xp.isinf(tuned), 0, xp.minimum(tuned - surface.optimism, self.skill))
+        moved = xp.where(xp.isinf(tuned), 0, xp.minimum(tuned, self.skill))
         reach = xp.clip(xp.log(rows / self.pilot_rows) / np.log(MULTIPLE), -1, 1)
         own = [(doubt * moved) ** 2 + (self.blur * reach) ** 2 for doubt in self.doubt]
         down, up = (self.slope**2 * side + xp.minimum(added, 1) ** 2 / 4 for side in change[1:3])

@@ -12,7 +12,7 @@ from sdrm._backend.arguments import as_count, as_float
 from sdrm._backend.dispatch import as_jax, eager, outside
 from sdrm._backend.rules import Numbers, require_eager
 from sdrm._forecast.calibration import CALIBRATION
-from sdrm._forecast.choice import choose
+from sdrm._forecast.choice import choose, inflation
 from sdrm._forecast.curves import Recipe
 from sdrm._forecast.links import class_lines, number_lines, ridge_curves
 from sdrm._forecast.measurement import measure
@@ -115,9 +115,10 @@ def _of_kernel(
     advance(0, 3)
     scaled = intake.preparation.encoded if standardize is None else standardize
     preparation = dataclasses.replace(intake.preparation, scaling="standard" if scaled else "none")
-    optimism, said = 0.0, ["Numbers are standardized."] * bool(scaled)
+    grown, said = np.ones(len(intake.y)), ["Numbers are standardized."] * bool(scaled)
     if auto := isinstance(kernel, str) and kernel == "auto":
-        (preparation, kernel, optimism, _, said), intercept = choose(intake, standardize), True
+        preparation, kernel, leverages, said = choose(intake, standardize)
+        grown, intercept = inflation(leverages, CALIBRATION.flattery), True
     rows = preparation.fit(intake.x)[1]
     data = prepare(rows, intake.y, kernel, dtype=float)
     path = data.ridge_path(intercept=intercept)
@@ -126,11 +127,11 @@ def _of_kernel(
         said.append("An intercept is fitted, or centring would leak each row's target.")
     advance(1, 3)
     found = measure(data, path, intake.groups, math.prod(rows.shape[1:]), rank)
-    surface = tempered(found.surface, slopes := measure_slopes(found), optimism, CALIBRATION)
+    surface = tempered(found.surface, slopes := measure_slopes(found), CALIBRATION)
     advance(2, 3)
-    lines, link = number_lines(found, intake.y, unit), None
+    lines, link = number_lines(found, intake.y, unit, grown), None
     if is_one_hot(intake.y):
-        more, link = class_lines(found, slopes, intake.y)
+        more, link = class_lines(found, slopes, intake.y, grown)
         lines |= more
         del lines["absolute_error"]
     settled = auto or scaled or standardize is False or isinstance(data.kernel, Precomputed)

@@ -13,7 +13,16 @@ from sdrm._forecast.calibration import Calibration
 from sdrm._forecast.curves import RidgeCurve
 from sdrm._forecast.held_out import Groups, deal, group_sums, hold_out
 from sdrm._forecast.measurement import Measurement
-from sdrm._forecast.metrics import OF_CLASSES, SHARES, Outputs, fit_link, guessed, has_signal, read
+from sdrm._forecast.metrics import (
+    OF_CLASSES,
+    SHARES,
+    Outputs,
+    beaten,
+    fit_link,
+    guessed,
+    has_signal,
+    read,
+)
 from sdrm._forecast.surface import Surface, search_ridges
 from sdrm._forecast.tempering import Slopes
 from sdrm._ridge.path import RidgePath
@@ -35,32 +44,39 @@ class Line(NamedTuple):
     level: float
     chance: float
     influence: np.ndarray
-    slopes: tuple[float, float] = (0, 1)
+    slopes: tuple[float, float] = (1, 1)
     noise: float = 0
     signal: bool = True
     detuned: np.ndarray | None = None
 
+    def signs(self, trust: float) -> np.ndarray:
+        """Both slopes; and the smooth one again, as far as this loss beats guessing."""
+        own, smooth = 1 + trust * (np.array(self.slopes) - 1)
+        return np.array([own, smooth, smooth * beaten(self.level, self.chance)])
 
-def number_lines(found: Measurement, y: np.ndarray, unit: float) -> dict[str, Line]:
+    def causes(self, slope: float, weight: float, scarcity: float) -> np.ndarray:
+        """Of doubt: the slope, its own line's noise at that `weight`, and the few mistakes."""
+        return np.array([slope, weight * self.noise, min(np.sum(self.influence**2) + scarcity, 1)])
+
+
+def number_lines(
+    found: Measurement, y: np.ndarray, unit: float, inflation: np.ndarray
+) -> dict[str, Line]:
     """The losses that need no classes, for targets `y` in multiples of `unit`."""
-    pilot, spread = found.pilot, guessed("squared_error", y)
-    error, influence = np.log(pilot.error[pilot.best]), pilot.influence[pilot.best]
-    variance, squared = np.log(spread.loss * len(y) / (len(y) - 1)), 2 * np.log(unit)
-    residuals = hold_out(found.path, pilot.trial_ridge[[pilot.best]], pilot.groups).residuals
-    absolute = read("absolute_error", Outputs.of(y - residuals[0]), y)
-    return {
-        "squared_error": Line(error + squared, np.log(spread.loss) + squared, influence),
-        "r2": Line(error - variance, 0, influence - group_sums(spread.influence, pilot.groups)),
-        "absolute_error": Line(
-            np.log(absolute.loss * unit),
-            np.log(guessed("absolute_error", y).loss * unit),
-            group_sums(absolute.influence, pilot.groups),
-        ),
-    }
+    pilot, lines = found.pilot, {}
+    residuals = hold_out(found.path, pilot.trial_ridge[[pilot.best]], pilot.groups).residuals[0]
+    outputs = Outputs.of(y - inflation[:, None] * residuals)
+    # R² is against the variance of the population, which the pilot's understates.
+    units = {"squared_error": unit**2, "r2": 1 - 1 / len(y), "absolute_error": unit}
+    for name, scale in units.items():
+        loss, influence = read(name, outputs, y)
+        level, chance = np.log(loss * scale), np.log(guessed(name, y).loss * scale)
+        lines[name] = Line(level, chance, group_sums(influence, pilot.groups))
+    return lines | {"r2": lines["r2"]._replace(chance=0)}
 
 
 def class_lines(
-    found: Measurement, slopes: Slopes, y: np.ndarray
+    found: Measurement, slopes: Slopes, y: np.ndarray, inflation: np.ndarray
 ) -> tuple[dict[str, Line], tuple[float, float]]:
     """The losses of one-hot targets, and the link from outputs to chances."""
     path, pilot, surface, _ = found
@@ -73,7 +89,7 @@ def class_lines(
     cards = deal(truth.argmax(axis=1), pilot.groups, values[middle][:, 0])
     for parts, ridge in zip(_PARTS[1:], ridges[1:], strict=True):
         values.append(_in_parts(path, y, cards % parts, float(ridge), pilot.groups))
-    values = [(each - y.min()) / np.ptp(y) for each in values]
+    values = [(y + inflation[:, None] * (each - y) - y.min()) / np.ptp(y) for each in values]
     link = fit_link(values[middle], truth, pilot.rows_per_sample)
     readings = {name: [] for name in OF_CLASSES}
     for outputs in (Outputs.of(each, link) for each in values):
@@ -102,26 +118,45 @@ def class_lines(
     return {k: v._replace(slopes=(v.slopes[0], smooth)) for k, v in lines.items()}, link
 
 
+def slopes_of(lines: dict[str, Line], fitted: Calibration) -> dict[str, tuple]:
+    """Each loss's slope, doubt and blur, as in `RidgeCurve`. With no signal, the slope is zero."""
+    found, scarcity = {}, scarcity_of(lines)
+    for name, line in lines.items():
+        if name not in fitted.links:
+            found[name] = 1, np.zeros(2), 0
+            continue
+        slope, measured = (
+            float(line.signs(each) @ fitted.links[name])
+            for each in (trust_at(scarcity, fitted.mistakes), 1)
+        )
+        share, noise, blur = (
+            line.causes(slope, fitted.links[name][0], scarcity) * fitted.link_doubts
+        )
+        slope *= line.signal
+        # The band still reaches to the line that was measured.
+        reach = np.maximum([measured - slope, slope - measured], 0)
+        found[name] = slope, np.hypot(np.hypot(share, noise), reach), blur
+    return found
+
+
+def scarcity_of(lines: dict[str, Line]) -> float:
+    """About one over the pilot's mistakes."""
+    return np.sum(lines["error_rate"].influence ** 2) if "error_rate" in lines else 0
+
+
+def trust_at(scarcity: float, mistakes: float) -> float:
+    """A pilot that is lucky in its few mistakes would also seem to be learning fast."""
+    return 1 / (1 + (mistakes * scarcity) ** 2)
+
+
 def ridge_curves(
     surface: Surface, lines: dict[str, Line], fitted: Calibration
 ) -> dict[str, RidgeCurve]:
     """The curve of each loss."""
     curves, skill = {}, max(-lines["r2"].level, 1e-3)
-    # A pilot that is lucky in its few mistakes would also seem to be learning fast.
-    scarcity = np.sum(lines["error_rate"].influence ** 2) if "error_rate" in lines else 0
-    for name, line in lines.items():
-        bent = np.power(line.slopes, fitted.bend)
-        slopes = 1 + (bent - 1) / (1 + (fitted.mistakes * scarcity) ** 2)
-        slope, measured = np.dot([slopes, bent], fitted.links.get(name, (0, 1)))
-        causes = slope, line.noise, min(np.sum(line.influence**2), 1)
-        share, noise, blur = np.multiply(fitted.link_doubts.get(name, 0), causes)
-        level = line.level
-        if name in OF_CLASSES and not (line.signal and skill > surface.optimism):
-            level, slope = line.chance, 0
-        # The band still reaches to the line that was measured.
-        doubt = np.hypot(
-            np.hypot(share, noise), np.maximum([measured - slope, slope - measured], 0)
-        )
+    for name, (slope, doubt, blur) in slopes_of(lines, fitted).items():
+        line = lines[name]
+        level = line.level if line.signal else line.chance
         shared = surface.pilot_rows, line.chance, 0 if name in SHARES else np.inf, line.influence
         numbers = (np.asarray(each, float) for each in (*shared, level, slope, doubt, blur, skill))
         curves[name] = RidgeCurve(*numbers, surface=surface, detuned=line.detuned)

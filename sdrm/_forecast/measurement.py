@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sdrm._forecast.calibration import CALIBRATION
 from sdrm._forecast.held_out import Groups
 from sdrm._forecast.pilot import Pilot, measure_pilot
 from sdrm._forecast.surface import Surface, estimate_surface
@@ -37,7 +38,7 @@ def measure(
     most_modes = _most_modes(data, path, distinct, dim, rank)
     # Features are decomposed without squaring, so their round-off is far below any ridge.
     round_off = 0.0 if data.linear else 10 * float(path.resolution)
-    surface = estimate_surface(pilot, most_modes, round_off, math.sqrt(trace))
+    surface = estimate_surface(pilot, most_modes, round_off, math.sqrt(trace), CALIBRATION.priors)
     return Measurement(path, pilot, surface, distinct)
 
 

@@ -125,6 +125,11 @@ def guessed(name: str, y: np.ndarray) -> Reading:
     return read(name, Outputs.of(np.tile(y.mean(axis=0), (len(y), 1))), y)
 
 
+def beaten(level: float, chance: float) -> float:
+    """The share of a guess's loss that is removed, from the logs of both."""
+    return -np.expm1(min(level - chance, 0))
+
+
 def has_signal(auc: Reading, groups: Groups) -> bool:
     """Whether labels that had nothing to do with the inputs would hardly give this 1 − AUC."""
     noise = auc.loss * np.linalg.norm(group_sums(auc.influence, groups))

@@ -8,28 +8,27 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from scipy.optimize import minimize
 from scipy.spatial.distance import pdist
 
-from sdrm._forecast.calibration import CALIBRATION
 from sdrm._forecast.held_out import Groups
 
-_MOST_EVALUATIONS, _MOST_OUTPUTS, _FARTHEST_LOG = 12, 8, 5.0
+_MOST_EVALUATIONS, _MOST_OUTPUTS, _MOST_DIRECTIONS, _FARTHEST_LOG = 12, 8, 12, 5.0
 # The priors' standard deviations, for the logs of the noise, a group's noise and the common scale.
 _SHARED_PRIORS = (3.0, 3.0, 1.0)
 # Labels are nearly certain in places, which a likelihood with even noise would chase.
 _WEIGHT_PRIOR, _WEIGHT_PRIOR_FOR_CLASSES = 1.0, 0.5
-# Noise is relative to the kernel's diagonal. Its floor and the rounded tip keep float32 stable.
+# Noise is relative to the kernel's diagonal. Its floor and the rounded tip allow for repeated rows.
 _USUAL_NOISE, _LEAST_NOISE, _TIP = 0.1, 1e-3, 1e-3
 
 
 class Relevance(NamedTuple):
-    """A weight for each slot, and what fitting them took from the sum of log errors over rows."""
+    """A weight for each slot, and each row's leverage on its own output through those weights."""
 
     weights: Float[np.ndarray, " slots"]
     lengthscale: float
-    optimism: float
+    leverages: Float[np.ndarray, " rows"]
 
 
 class _Process(NamedTuple):
@@ -62,7 +61,7 @@ def learn_relevance(
     priors = np.array([*_SHARED_PRIORS, *[prior] * members.shape[1]])
     together = None
     if groups is not None:
-        together = (groups[:, None] == groups) + _LEAST_NOISE * np.eye(len(y), dtype=np.float32)
+        together = (groups[:, None] == groups) + _LEAST_NOISE * np.eye(len(y))
 
     def process(logs: np.ndarray) -> _Process:
         noises = _USUAL_NOISE * np.exp(logs[:2])
@@ -72,11 +71,11 @@ def learn_relevance(
         at = process(logs)
         value = outputs * (len(y) * np.log(at.misfit) + at.log_determinant) / 2
         # Twice the derivative of that value in the kernel matrix, for each output.
-        pull = at.precision - np.float32(len(y) / at.misfit) * at.dual @ at.dual.T
-        shared = 0 if together is None else np.vdot(pull, together)
+        pull = at.precision - _product(len(y) / at.misfit * at.dual, at.dual.T)
+        shared = 0 if together is None else np.einsum("ij,ij", pull, together)
         noise = at.noises * [np.trace(pull), shared]
         pull *= at.slope
-        spread = pull.sum(axis=0) @ at.x**2 - np.sum(at.x * (pull @ at.x), axis=0)
+        spread = np.sum(at.x * (pull.sum(axis=0)[:, None] * at.x - _product(pull, at.x)), axis=0)
         weights = -2 * spread @ members
         slope = outputs / 2 * np.array([*noise, weights.sum(), *weights])
         # The first step is the gradient itself, which this brings to about unit length.
@@ -86,10 +85,12 @@ def learn_relevance(
     bounds = [(-_FARTHEST_LOG, _FARTHEST_LOG)] * len(priors)
     start, options = np.zeros(len(priors)), {"maxfun": _MOST_EVALUATIONS, "maxls": 6}
     logs = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-    information = outputs * prior**2 * _information(process(logs), members, y)
-    decided = 1 - 1 / (1 + np.linalg.eigvalsh(information).clip(0))
-    optimism = CALIBRATION.flattery * decided.sum() / outputs
-    return Relevance(np.exp(logs[3:]), unit * np.exp(-logs[2]), optimism)
+    at, leverages = process(logs), np.zeros(len(y))
+    values, vectors = np.linalg.eigh(_information(at, members, y))
+    # Each direction costs a product of two kernel matrices, so only the best determined count.
+    for value, vector in [*zip(values.clip(0), vectors.T, strict=True)][-_MOST_DIRECTIONS:]:
+        leverages += _sensitivities(at, members @ vector) / (outputs * value + prior**-2)
+    return Relevance(np.exp(logs[3:]), unit * np.exp(-logs[2]), leverages)
 
 
 def _components(y: np.ndarray) -> tuple[np.ndarray, float]:
@@ -97,29 +98,35 @@ def _components(y: np.ndarray) -> tuple[np.ndarray, float]:
     basis, lengths, _ = np.linalg.svd(y - y.mean(axis=0), full_matrices=False)
     lengths = lengths[:_MOST_OUTPUTS] / np.linalg.norm(lengths[:_MOST_OUTPUTS])
     lengths = lengths[lengths > 1e-3]
-    return (basis[:, : len(lengths)] * lengths).astype(np.float32), 1 / np.sum(lengths**4)
+    return basis[:, : len(lengths)] * lengths, 1 / np.sum(lengths**4)
 
 
 def _condition(
     x: np.ndarray, y: np.ndarray, noises: np.ndarray, together: np.ndarray | None
 ) -> _Process:
     norms, ones = np.sum(x**2, axis=1) + _TIP**2 / 2, np.ones(len(x))
-    squared = np.column_stack([x, norms, ones]) @ np.column_stack([-2 * x, ones, norms]).T
-    distance = np.sqrt(squared.astype(np.float32).clip(_TIP**2, 30**2))
+    squared = _product(np.c_[x, norms, ones], np.c_[-2 * x, ones, norms].T)
+    # In float32 the search would magnify round-off, and the answer depend on the threads.
+    distance = np.sqrt(squared.clip(_TIP**2, out=squared), out=squared)
     kernel = np.exp(-distance)
-    slope = kernel / distance
+    slope = np.divide(kernel, distance, out=distance)
     np.fill_diagonal(slope, 0)
     if together is not None:
-        kernel += np.float32(noises[1]) * together
+        kernel += noises[1] * together
     kernel[np.diag_indices(len(x))] += noises[0] + _LEAST_NOISE
-    factor = lapack.spotrf(kernel.T, overwrite_a=True)[0]  # pyright: ignore[reportAttributeAccessIssue]
-    log_determinant = 2 * np.log(factor.diagonal(), dtype=float).sum()
-    upper = lapack.spotri(factor, overwrite_c=True)[0]  # pyright: ignore[reportAttributeAccessIssue]
+    factor = lapack.dpotrf(kernel.T, overwrite_a=True)[0]  # pyright: ignore[reportAttributeAccessIssue]
+    log_determinant = 2 * np.log(factor.diagonal()).sum()
+    upper = lapack.dpotri(factor, overwrite_c=True)[0]  # pyright: ignore[reportAttributeAccessIssue]
     precision = upper + upper.T
     precision[np.diag_indices(len(x))] /= 2
-    dual = precision @ y
+    dual = _product(precision, y)
     misfit = float(np.vdot(y, dual))
-    return _Process(x.astype(np.float32), slope, precision, dual, noises, misfit, log_determinant)
+    return _Process(x, slope, precision, dual, noises, misfit, log_determinant)
+
+
+def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """In SciPy's threads, as the factorization is: NumPy's would spin beside them."""
+    return blas.dgemm(1, right.T, left.T).T  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def _information(at: _Process, members: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -133,3 +140,13 @@ def _information(at: _Process, members: np.ndarray, y: np.ndarray) -> np.ndarray
     information = np.asarray(information) * len(y) / (2 * at.misfit)
     free, mixed = information[:2, :2], information[:2, 2:]
     return information[2:, 2:] - mixed.T @ np.linalg.lstsq(free, mixed)[0]
+
+
+def _sensitivities(at: _Process, direction: Float[np.ndarray, " features"]) -> np.ndarray:
+    """The squared slope of each row's held-out output in the log weights, over its variance."""
+    norms, diagonal = at.x**2 @ direction, at.precision.diagonal()[:, None]
+    change = at.slope * (norms[:, None] + norms - 2 * (at.x * direction) @ at.x.T)
+    pulled = at.precision.astype(np.float32) @ change.astype(np.float32)
+    own = np.einsum("ij,ij->i", pulled, at.precision)[:, None] / diagonal
+    moved = at.precision @ (change @ at.dual) - own * at.dual
+    return np.sum(moved**2 / diagonal, axis=1) * len(norms) / at.misfit

@@ -72,7 +72,7 @@ class Forecast(eqx.Module):
         parts = (
             surface.eigenvalues * surface.length**2,
             surface.power[0] * unit,
-            surface.multiplicities[0],
+            surface.multiplicities,
             surface.noise[0] * unit,
         )
         # Lists adopt the precision of the question that is asked.

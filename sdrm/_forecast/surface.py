@@ -1,4 +1,4 @@
-"""The squared error as a function of samples, ridge and width: five tasks, solved by the theory.
+"""The squared error as a function of samples, ridge and width: three tasks, solved by the theory.
 
 Errors and ridges are in the pilot's own units, so that float32 holds them.
 """
@@ -15,9 +15,10 @@ from sdrm._backend.arithmetic import shares
 from sdrm._backend.derivatives import Unknowns
 from sdrm._backend.operations import matmul
 from sdrm._backend.rules import AnyArray
+from sdrm._forecast.calibration import Priors
 from sdrm._forecast.correction import PEAK, correction_at, estimate_correction
 from sdrm._forecast.pilot import Pilot
-from sdrm._forecast.spectrum import estimate_spectra
+from sdrm._forecast.spectrum import estimate_modes
 from sdrm._forecast.target import estimate_targets
 from sdrm._model.layers import GaussianLayer
 from sdrm._model.prediction import Prediction
@@ -30,14 +31,7 @@ from sdrm._theory.predict import predict
 
 NORMAL_95 = 1.645
 FAR, WIDE, OPEN, FEW = 16, 2.5, 30, 10
-# What no task describes, in the log of the error: its standard error near interpolation, for each
-# factor of e in the samples.
-_DOUBT_PER_FOLD = 0.015
-# The variance of a paired difference in log errors is about 4 × that difference / samples.
-_PAIRED_NOISE = 5.0
 _NUDGE = 1.03
-# Which spectrum and which target make each of the five tasks.
-_SPECTRA, _TARGETS = [0, 0, 0, 1, 2], [0, 1, 2, 0, 0]
 
 
 class Concern(enum.IntFlag):
@@ -55,36 +49,38 @@ class Concern(enum.IntFlag):
 class Surface(NamedTuple):
     """Everything that a prediction reads.
 
-    The tasks are the likeliest; two whose targets are at the 5% and 95% quantiles; and two whose
-    spectra are a standard error to either side.
+    The tasks share a spectrum. Their targets are the median, and the 5% and 95% quantiles.
 
     Attributes:
         least_error: The pilot's.
-        optimism: What choosing the kernel took from the log of that error.
-        gain_factor: The factor on any gain in that log.
-        doubts: The shares of a gain by which the real one may be larger, and smaller.
+        gain_factor: The factor on any gain in the log of the error.
+        doubt: The share of a gain by which the real one may differ.
+        paired: The sampling variance of a change in that log, over the change.
+        amplified: If the rank was inferred, the relative doubt about the log of 1 - γ, for each
+            factor of e in the rows.
         length: The unit of the features: ridges are in multiples of its square.
     """
 
     eigenvalues: Float[Array, " modes"]
-    multiplicities: Float[Array, "5 modes"]
-    power: Float[Array, "5 modes"]
-    noise: Float[Array, " 5"]
+    multiplicities: Float[Array, " modes"]
+    power: Float[Array, "3 modes"]
+    noise: Float[Array, " 3"]
     correction: Float[Array, "knots 2"]
     pilot_rows: Float[Array, ""]
     rows_per_sample: Float[Array, ""]
     least_kappa: Float[Array, ""]
     least_error: Float[Array, ""]
-    optimism: Float[Array, ""]
     gain_factor: Float[Array, ""]
-    doubts: Float[Array, " 2"]
+    doubt: Float[Array, ""]
+    paired: Float[Array, ""]
+    amplified: Float[Array, ""]
     length: Float[Array, ""]
 
     def solve(
         self, member: int | Array, rows: Array, ridge: Array, width: Array | None
     ) -> Prediction:
-        power, multiplicities = self.power[member], self.multiplicities[member]
-        task = Task.from_spectrum(self.eigenvalues, power, multiplicities, self.noise[member])
+        power, noise = self.power[member], self.noise[member]
+        task = Task.from_spectrum(self.eigenvalues, power, self.multiplicities, noise)
         features = () if width is None else (GaussianLayer(width),)
         return predict(task, rows / self.rows_per_sample, ridge, features, method="direct")
 
@@ -92,7 +88,7 @@ class Surface(NamedTuple):
         """The log of the error over the pilot's least, and the variance of its correction."""
         shift, variance = correction_at(self.correction, modes * self.rows_per_sample / rows)
         change = xp.log(error / self.least_error) + shift
-        return change + (self.gain_factor - 1) * xp.minimum(change, 0) + self.optimism, variance
+        return change + (self.gain_factor - 1) * xp.minimum(change, 0), variance
 
 
 class Change(NamedTuple):
@@ -109,24 +105,26 @@ class Change(NamedTuple):
     less: AnyArray = 0.0
 
 
-def estimate_surface(pilot: Pilot, rank: float | None, round_off: float, length: float) -> Surface:
+def estimate_surface(
+    pilot: Pilot, rank: float | None, round_off: float, length: float, priors: Priors
+) -> Surface:
     """The surface through a pilot's measurements, with NumPy's arrays."""
-    spectra = estimate_spectra(pilot, rank)
-    targets = estimate_targets(pilot, spectra)
-    correction = estimate_correction(pilot, spectra, targets)
+    modes = estimate_modes(pilot, rank, priors)
+    targets = estimate_targets(pilot, modes, priors)
+    correction = estimate_correction(pilot, modes, targets)
     parts = (
-        spectra.eigenvalues,
-        spectra.multiplicities[_SPECTRA],
-        targets.power[_TARGETS],
-        targets.noise[_TARGETS],
+        modes.eigenvalues,
+        modes.multiplicities,
+        *targets,
         correction.table,
         pilot.losses.shape[1],
         pilot.rows_per_sample,
         max(correction.least_kappa, round_off),
         pilot.error.min(),
-        0,
         1,
-        [0, 0],
+        0,
+        priors.paired / pilot.samples,
+        priors.amplified * (rank is None and modes.rank < np.inf),
         length,
     )
     return Surface._make(np.asarray(part, float) for part in parts)
@@ -134,21 +132,19 @@ def estimate_surface(pilot: Pilot, rank: float | None, round_off: float, length:
 
 def change_at(surface: Surface, rows: Array, ridge: Array, width: Array | None) -> Change:
     """The change from the pilot, for arguments of one shape."""
-    members = xp.vmap(lambda k: surface.solve(k, rows, ridge, width))(xp.arange(5))
+    members = xp.vmap(lambda k: surface.solve(k, rows, ridge, width))(xp.arange(3))
     theory = jax.tree.map(lambda values: values[0], members)
     value, variance = surface.corrected(theory.test_error, theory.dof_fit, rows)
 
     errors = members.test_error
-    centre, easy, hard, shallow, steep = xp.log(xp.where(xp.isinf(errors), 1, errors))
-    finite = xp.where(xp.isinf(value), 0, value - surface.optimism)
+    centre, easy, hard = xp.log(xp.where(xp.isinf(errors), 1, errors))
+    finite = xp.where(xp.isinf(value), 0, value)
     samples = surface.pilot_rows / surface.rows_per_sample
-    folds = xp.log(rows / surface.pilot_rows) * theory.dof_fit * surface.rows_per_sample / rows
-    variance = variance + (steep - shallow) ** 2 / 4 + (_DOUBT_PER_FOLD * folds) ** 2
-    variance = variance + _PAIRED_NOISE * xp.tanh(xp.hypot(finite, 1e-3)) / samples
-    down, up = (
-        NORMAL_95**2 * variance + (end - centre) ** 2 + (doubt * xp.minimum(finite, 0)) ** 2
-        for end, doubt in zip((easy, hard), surface.doubts, strict=True)
-    )
+    folds = xp.log(rows / surface.pilot_rows) * xp.log(1 - xp.minimum(theory.gamma1, PEAK))
+    variance = variance + (surface.amplified * folds) ** 2
+    variance = variance + surface.paired * xp.tanh(xp.hypot(finite, 1e-3))
+    shared = NORMAL_95**2 * variance + (surface.doubt * xp.minimum(finite, 0)) ** 2
+    down, up = (shared + (end - centre) ** 2 for end in (easy, hard))
 
     # With much ridge, or a finite rank, any number of samples learns only modes that were measured.
     concerns = (
@@ -185,7 +181,7 @@ def search_ridges(
         kappa = xp.exp(log_kappa)
         eigenvalues = xp.expand_dims(surface.eigenvalues, tuple(range(kappa.ndim)))
         learned, left = shares(eigenvalues, kappa[..., None])
-        modes, power, partly = surface.multiplicities[0], surface.power[0], learned * left
+        modes, power, partly = surface.multiplicities, surface.power[0], learned * left
         n, u = matmul(learned, modes), matmul(partly, modes)
         ridge, steps = kappa, []
         for stage in stages:

@@ -28,17 +28,21 @@ class Slopes(NamedTuple):
 
 
 def measure_slopes(found: Measurement) -> Slopes:
-    path, pilot, surface, _ = found
+    (path, pilot, *_), measured = found, None
+    if pilot.groups is None and path.samples <= _MOST_PAIRED:
+        step = (path.samples - 1) * np.log1p(1 / (path.samples - 2))  # One row is a finite step.
+        measured = learning_slope(path, pilot.trial_ridge[pilot.best]) / step
+    return slopes_of(found, measured)
+
+
+def slopes_of(found: Measurement, measured: float | None) -> Slopes:
+    """With no `measured` slope, the theory's is believed."""
+    _, pilot, surface, _ = found
     sizes = surface.pilot_rows * np.array([1 / _STEP, _STEP, 1, MULTIPLE])
     before, after, now, later = search_ridges(surface, sizes, None)[2]
-    measured = expected = float(before - after) / (2 * np.log(_STEP))
-    if pilot.groups is None and path.samples <= _MOST_PAIRED:
-        measured = learning_slope(path, pilot.trial_ridge[pilot.best])
-        measured /= (path.samples - 1) * np.log1p(
-            1 / (path.samples - 2)
-        )  # One row is a finite step.
+    expected = float(before - after) / (2 * np.log(_STEP))
     tail = max(concentration(pilot.losses[pilot.best]) - np.log(3), 0)
-    return Slopes(float(now - later), expected, measured, tail)
+    return Slopes(float(now - later), expected, expected if measured is None else measured, tail)
 
 
 def gain_factor(slopes: Slopes, power: float, cap: float) -> float:
@@ -50,11 +54,8 @@ def gain_factor(slopes: Slopes, power: float, cap: float) -> float:
     return float(np.clip(np.nan_to_num(factor, nan=1), _LEAST_FACTOR, _MOST_FACTOR))
 
 
-def tempered(surface: Surface, slopes: Slopes, optimism: float, fitted: Calibration) -> Surface:
-    """`optimism` is what choosing the kernel took from the log of the pilot's error."""
-    *doubts, per_tail = fitted.ridge_doubts
+def tempered(surface: Surface, slopes: Slopes, fitted: Calibration) -> Surface:
     return surface._replace(
-        optimism=np.asarray(optimism, float),
         gain_factor=np.asarray(gain_factor(slopes, *fitted.tempering)),
-        doubts=np.add(doubts, per_tail * min(slopes.tail, 1)),
+        doubt=np.asarray(fitted.tail_doubt * min(slopes.tail, 1), float),
     )

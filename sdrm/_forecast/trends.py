@@ -12,7 +12,15 @@ from jaxtyping import Float
 from sdrm._forecast.calibration import MULTIPLE, Calibration
 from sdrm._forecast.curves import ModelCurve
 from sdrm._forecast.held_out import Groups, group_sums
-from sdrm._forecast.metrics import OF_CLASSES, SHARES, concentration, guessed, has_signal, read
+from sdrm._forecast.metrics import (
+    OF_CLASSES,
+    SHARES,
+    beaten,
+    concentration,
+    guessed,
+    has_signal,
+    read,
+)
 from sdrm._forecast.subsamples import Subsamples
 from sdrm._forecast.surface import NORMAL_95
 
@@ -58,15 +66,20 @@ class Trend(NamedTuple):
     def slope(self) -> float:
         """A curve that has flattened is not steep again for having been so."""
         longer = np.average(self.slopes, weights=[1, 2, 2][: len(self.slopes)])
-        return float(np.clip(longer, 0, max(self.slopes[0], 0) + self.noises[1] / np.log(2)))
+        recent = max(self.slopes[0], 0) + self.noises[1] / np.log(2)
+        return float(np.clip(longer, 0, min(recent, _STEEPEST)))
 
     @property
     def noise(self) -> float:
         return float(self.noises[1])
 
     def signs(self, fall: float) -> tuple[float, float, float]:
-        """The squared error's fall; that, as far as this loss beats guessing; and its slope."""
-        return fall, fall * np.sqrt(-np.expm1(min(self.logs[0] - self.chance, 0))), self.slope
+        """The squared error's fall; its root, as far as this loss beats guessing; and its slope."""
+        return fall, np.sqrt(fall) * beaten(self.logs[0], self.chance), self.slope
+
+    def causes(self, fall: float, weight: float) -> np.ndarray:
+        """Of doubt: the fall, the noise of its own slope at that `weight`, and its level's."""
+        return np.array([fall, weight * self.noise, min(np.linalg.norm(self.influence), 1)])
 
 
 class Trends(NamedTuple):
@@ -113,9 +126,11 @@ def falls(trends: Trends, family: str, fitted: Calibration) -> dict[str, tuple[f
     *sides, per_noise = fitted.family_doubts[family]
     shared = per_noise * trends.losses["squared_error"].noise
     for name, trend in trends.losses.items():
-        fall = min(np.dot(fitted.transfers.get(name, (1, 0, 0)), trend.signs(squared)), most)
-        causes = np.array([fall, trend.noise, min(np.linalg.norm(trend.influence), 1)])
-        own = np.linalg.norm(np.multiply(fitted.transfer_doubts.get(name, 0), causes))
+        fall, own = squared, 0
+        if name in fitted.transfers:
+            fall = min(np.dot(fitted.transfers[name], trend.signs(squared)), most)
+            causes = trend.causes(fall, fitted.transfers[name][-1])
+            own = np.linalg.norm(causes * fitted.transfer_doubts)
         found[name] = fall, *np.sqrt((np.array(sides) * fall) ** 2 + shared**2 + own**2)
     return found
 

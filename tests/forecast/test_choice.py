@@ -57,6 +57,46 @@ def test_weights_fitted_to_noise_do_not_flatter_the_forecast():
     assert own < 0.93 and forecast == pytest.approx(1, abs=0.07)
 
 
+def test_leverages_are_what_refitted_weights_add_to_a_held_out_residual(monkeypatch):
+    monkeypatch.setattr(relevance, "_MOST_EVALUATIONS", 100)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 3))
+    y = np.sin(2 * x[:, :1]) + x[:, 1:2] / 2 + 0.3 * rng.normal(size=(60, 1))
+    y -= y.mean()
+    whole = relevance.learn_relevance(x, y, np.arange(3), None, classes=False)
+
+    def squared_residual(found, row):
+        kernel = kernels.Matern(found.lengthscale / found.weights, nu=0.5)
+        others = np.arange(60) != row
+        fit = GaussianProcessRegressor(kernel, alpha=0.01, optimizer=None).fit(x[others], y[others])
+        return (fit.predict(x[[row]]).item() - y[row, 0]) ** 2
+
+    def without(row):
+        rest = (np.delete(each, row, axis=0) for each in (x, y))
+        return relevance.learn_relevance(*rest, np.arange(3), None, classes=False)
+
+    flattered, honest = np.transpose(
+        [(squared_residual(whole, row), squared_residual(without(row), row)) for row in range(60)]
+    )
+    expected = flattered * (1 + whole.leverages) ** 2
+    assert np.corrcoef(expected - flattered, honest - flattered)[0, 1] > 0.7
+    assert 0.5 < (expected - flattered).sum() / (honest - flattered).sum() < 2
+
+
+def test_round_off_does_not_move_a_forecast():
+    x, y = two_of_twenty(200)
+    nudged = x * (1 + 1e-10 * np.random.default_rng(1).normal(size=x.shape))
+    both = [sdrm.forecast(each, y > 1, kernel="auto", classes=True) for each in (x, nudged)]
+    np.testing.assert_allclose(*(each.kernel.lengthscale for each in both), rtol=1e-8)
+    np.testing.assert_allclose(*(each.gain(1600, "error_rate").value for each in both), rtol=1e-4)
+
+
+def test_an_exact_fit_to_repeated_values_is_not_chosen():
+    speed = 5 * np.random.default_rng(0).exponential(2, 400).round()
+    chosen = sdrm.forecast(speed, speed >= 25, kernel="auto", classes=True)
+    assert isinstance(chosen.kernel, sdrm.kernels.Laplace)
+
+
 def test_the_weights_are_scikit_learns_likeliest_ones(monkeypatch):
     monkeypatch.setattr(relevance, "_MOST_EVALUATIONS", 100)
     monkeypatch.setattr(relevance, "_WEIGHT_PRIOR", 30.0)

@@ -1,4 +1,3 @@
-import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -19,7 +18,7 @@ def two_classes(rows, seed=0):
 
 def exact_scores(rows, ridge):
     scores = []
-    for seed in range(1, 9):
+    for seed in range(1, 41):
         x, labels = two_classes(int(rows), seed)
         weights = np.linalg.solve(x.T @ x + rows * ridge * np.eye(DIM), x.T @ (2 * labels - 1))
         lead = weights.sum() / np.sqrt(DIM) / np.linalg.norm(weights)
@@ -192,9 +191,3 @@ def test_mistakes_fall_faster_than_the_squared_error_where_classes_are_well_apar
     real = 1 - rate(np.arange(1000)) / np.mean([*map(rate, np.arange(1000).reshape(4, -1))])
     gain, squared = fitted.gain(1000, "error_rate"), fitted.gain(1000)
     assert squared.high < real and gain.low < real < gain.high
-
-
-def test_the_allowance_for_choosing_cancels_in_a_gain_and_its_band(fitted):
-    chosen = eqx.tree_at(lambda each: each._surface.optimism, fitted, np.asarray(0.03))
-    plain, raised = (each.gain([900, 4800]) for each in (fitted, chosen))
-    np.testing.assert_allclose([raised.low, raised.high], [plain.low, plain.high], atol=1e-6)

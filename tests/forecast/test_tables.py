@@ -118,14 +118,13 @@ def test_auto_finds_a_short_length_scale_and_a_linear_law():
     assert sdrm.forecast(x, 5 + x.sum(axis=1) + noise, kernel="auto").loo < 0.015
 
 
-def test_having_chosen_raises_the_forecast_above_the_winners_own():
+def test_the_same_kernel_has_one_forecast_whether_chosen_or_named():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(100, 3))
     y = np.tanh(x[:, 0]) + rng.normal(size=100)
     chosen = sdrm.forecast(x, y, kernel="auto", standardize=False)
     given = sdrm.forecast(x, y, kernel=chosen.kernel, intercept=True)
-    assert 1.001 < chosen.predict(100).test_error / given.predict(100).test_error < 1.05
-    assert chosen.gain(800).value == pytest.approx(float(given.gain(800).value), rel=1e-6)
+    np.testing.assert_allclose(*(each.predict([100, 800]).high for each in (chosen, given)))
 
 
 def test_a_classifier_on_sparse_rows_is_scikit_learns_kernel_ridge():

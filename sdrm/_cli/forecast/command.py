@@ -22,8 +22,8 @@ from sdrm._cli.output import Output
 
 _SHOWN_PILOT, _EXAMPLE_PILOT = 300, 1000
 _EXAMPLE = Path(__file__).parents[2] / "_datasets" / "census.parquet"
-# Of the first seven seeds, this pilot has the median forecast, in both the score and the gain.
-_TYPICAL_SEED = 2
+# Of the first seven seeds, this pilot is nearest to the median forecast of the score and the gain.
+_TYPICAL_SEED = 6
 
 
 @with_option_groups
