@@ -59,6 +59,9 @@ def scored(task: Task, name: str, x, options: dict, folder: Path, pilots: int) -
         score, gain, cost, *models = kept(folder / f"asked|{task.name}|{name}|{at}.pkl", ask, at)
         own = at * (options.get("kernel") == "auto")
         now, later = kept(folder / f"real|{task.name}|{name}|{own}.pkl", real, *models)
+        if later < 1e-9:
+            print(f"{task.name}: {name} really makes no mistake, so its losses have no ratio.")
+            return
         score = 1 - score[[0, 2, 1]] if task.kind == "rare" else score
         error = np.log((1 - gain[0]) / (later / now))
         yield {
@@ -98,4 +101,5 @@ if __name__ == "__main__":
     print("A miss is in the log of a loss, and `fits` is the time in fits to the pilot.\n")
     print(rows.groupby(["kind", "model", "task"]).mean().round(3).to_string(), end="\n\n")
     groups = rows.drop(columns="task").groupby(["kind", "model"])
-    print(groups.mean().assign(count=groups.size()).round(3).to_string())
+    means = groups.mean().assign(median=groups.miss.median(), count=groups.size())
+    print(means.round(3).to_string())
