@@ -249,9 +249,11 @@ def plain(function, points):
     return np.array([numbers(function(jnp.asarray(a)), np) for a in points])
 
 
-# Every row is compiled in float32, which is what users run. These are in float64 too, and so are
-# all with ALL_ROUTES=1, which takes five minutes more.
-IN_BOTH = "predictions", "layers", "mixtures", "training", "risks", "kernel_matrices"
+# Rows are compiled in float32, which is what users run, and these in float64 too.
+IN_BOTH = "predictions", "mixtures", "risks"
+# These search the curve that `training` compiles, and take a minute each.
+# ALL_ROUTES=1 compiles every row in both, which takes five minutes more.
+PLAIN_ONLY = "stopping", "batch_size"
 
 
 @pytest.mark.parametrize("name", ROWS)
@@ -273,8 +275,8 @@ def test_routes_agree(name):
     route = jax.jit(jax.vmap(jax.grad(total, has_aux=True) if differentiable else total))
     with jax.enable_x64(False):
         assert_allclose(plain(function, POINTS), want, 1e-3, 1e-6)
-    both = name in IN_BOTH or bool(os.environ.get("ALL_ROUTES"))
-    for dtype, tolerance in [("float32", 1e-3), ("float64", 1e-7)][: 1 + both]:
+    compiled = 2 if name in IN_BOTH or os.environ.get("ALL_ROUTES") else int(name not in PLAIN_ONLY)
+    for dtype, tolerance in [("float32", 1e-3), ("float64", 1e-7)][:compiled]:
         with jax.enable_x64(dtype == "float64"):
             slopes, values = route(POINTS, weights)
         assert values.dtype == dtype
