@@ -12,6 +12,7 @@ fitted to the others.
 """
 
 import argparse
+import functools
 import json
 import warnings
 from collections.abc import Callable
@@ -27,12 +28,13 @@ from scipy.optimize import minimize
 from sdrm._forecast import links, tempering, trends
 from sdrm._forecast.calibration import CALIBRATION, MULTIPLE, PATH, Calibration
 from sdrm._forecast.metrics import OF_CLASSES
+from sdrm._forecast.surface import NORMAL_95
 
 jax.config.update("jax_enable_x64", True)
 
-# The share of falls that a band is fitted to miss. Kernels have fewer pilots, so that theirs hold
-# less well on other tables.
-MISSED_OF_MODELS, MISSED_OF_KERNELS = 0.1, 0.08
+# The share of falls that a band is fitted to miss. The fewer its pilots, the less well it holds on
+# other tables.
+MISSED_OF_MODELS, MISSED_OF_KERNELS, MISSED_OF_CROWDS = 0.1, 0.08, 0.04
 LINKED = ["absolute_error", *OF_CLASSES]
 SIGNS = {
     "boosting": ["variance", "slope"],
@@ -104,9 +106,9 @@ def kernel_forecasts(rows: pd.DataFrame, fitted: Calibration) -> pd.DataFrame:
     variances = np.add(variances, (fitted.tail_doubt * tail * squared) ** 2)
     measured = zip(lines_of(rows, fitted), squared, variances.T, strict=True)
     for (lines, name), fall, variance in measured:
-        needed = {k: lines[k] for k in (name, "error_rate") if k in lines}
-        (slope, doubt, blur), line = links.slopes_of(needed, fitted)[name], lines[name]
-        band = np.sqrt(slope**2 * variance + (doubt * fall) ** 2 + blur**2)
+        slope, _, theory, doubt, blur = links.slope_of(lines, name, fall, fitted)
+        band = np.sqrt((theory * slope) ** 2 * variance + (np.array(doubt) * fall) ** 2 + blur**2)
+        line = lines[name]
         causes = line.causes(slope, fitted.links.get(name, [0])[0], links.scarcity_of(lines))
         causes = causes * [fall, fall, 1]
         found.append((slope * fall, *band, line.level if line.signal else line.chance, causes))
@@ -138,9 +140,50 @@ def fit_kernels(rows: pd.DataFrame, fitted: Calibration, fixed: tuple = ()) -> C
         return band_loss(real, fall, sides, MISSED_OF_KERNELS)
 
     fitted = fitted._replace(tail_doubt=solve(own_band, [1])[0], link_doubts=[0, 0, 0])
-    fitted = fit_links(rows, fitted, fixed)
-    found = kernel_forecasts(rows[rows.metric.isin(LINKED)], fitted)
-    return fitted._replace(link_doubts=added_doubts(found, MISSED_OF_KERNELS))
+    usual = rows[rows.metric.isin(LINKED) & (rows.kind != "many")]
+    fitted = fit_links(usual, fitted._replace(kernel_crowds={}), fixed)
+    doubts = added_doubts(kernel_forecasts(usual, fitted), MISSED_OF_KERNELS)
+    fitted = fitted._replace(link_doubts=doubts)
+
+    def crowded_at(half: float, names: tuple) -> Calibration:
+        start = fitted._replace(crowded=half)
+        return fit_crowds(rows[rows.metric.isin(names)], start, "kernel_crowds", kernel_forecasts)
+
+    def loss(half: float) -> float:
+        own = rows[rows.metric == "error_rate"]
+        real, fall = columns(
+            kernel_forecasts(own, crowded_at(half, ("error_rate",))), "real", "fall"
+        )
+        return miss(real - fall, real)
+
+    half = fitted.crowded if "crowded" in fixed else min((0.1, 0.2, 0.4, 0.8), key=loss)
+    return crowded_at(half, OF_CLASSES)
+
+
+def fit_crowds(
+    rows: pd.DataFrame, fitted: Calibration, field: str, forecasts: Callable
+) -> Calibration:
+    """The constants of `Crowd` for each metric, from the tasks with many classes."""
+    found = {}
+    for name, own in rows[rows.kind == "many"].groupby("metric", sort=False):
+
+        def given(*constants: float, name=name, own=own) -> np.ndarray:
+            tried = forecasts(own, fitted._replace(**{field: {name: [*constants, 0]}}))
+            return columns(tried, "real", "fall", "further", "less", "level")
+
+        def band(c: np.ndarray, weight: float) -> float:
+            real, fall, *sides, _ = given(weight, *c)
+            return band_loss(real, fall, np.array(sides), MISSED_OF_CROWDS)
+
+        # The fall is linear in the weight.
+        (real, usual, *_), whole = given(0, 0, 0), given(1, 0, 0)[1]
+        (weight,) = weights((whole - usual)[:, None], real - usual)
+        sides = solve(functools.partial(band, weight=weight), [1, 0.5])
+        # Holding a row out of a small class biases the pilot's own loss.
+        excess = (given(weight, *sides)[-1] - own.now) ** 2 - (fitted.dependence * own.spread) ** 2
+        doubt = np.sqrt(max(np.quantile(excess, 0.9), 0)) / NORMAL_95 / fitted.dependence
+        found[name] = [weight, *sides, round(float(doubt), 2)]
+    return fitted._replace(**{field: found})
 
 
 def fit_links(rows: pd.DataFrame, fitted: Calibration, fixed: tuple) -> Calibration:
@@ -172,12 +215,18 @@ def model_forecasts(rows: pd.DataFrame, fitted: Calibration) -> pd.DataFrame:
         losses = {k: each.losses[k] for k in ("squared_error", name)}
         fall, *band = trends.falls(each._replace(losses=losses), family, fitted)[name]
         causes = losses[name].causes(fall, fitted.transfers.get(name, [0])[-1])
-        found.append((fall, *band, causes))
-    return rows.assign(**pd.DataFrame(found, rows.index, ["fall", "further", "less", "causes"]))
+        # The largest fits have four fifths of the pilot.
+        first, whole = np.expm1(
+            -fitted.decays[family] * np.log([each.sizes[0] / each.rows, MULTIPLE])
+        )
+        found.append((fall, *band, losses[name].logs[0] + fall * first / whole, causes))
+    names = ["fall", "further", "less", "level", "causes"]
+    return rows.assign(**pd.DataFrame(found, rows.index, names))
 
 
 def fit_models(rows: pd.DataFrame, fitted: Calibration, signs: dict = SIGNS) -> Calibration:
     fitted = fitted._replace(families={}, family_doubts={}, transfers={}, transfer_doubts=[0, 0, 0])
+    fitted, many, rows = fitted._replace(model_crowds={}), rows, rows[rows.kind != "many"]
     squared = rows[rows.metric == "squared_error"]
     for family, names in signs.items():
         # A model of no known family may be like any of them.
@@ -198,13 +247,14 @@ def fit_models(rows: pd.DataFrame, fitted: Calibration, signs: dict = SIGNS) -> 
         own_signs = np.array([t.signs(fall) for t, fall in zip(own.trend, falls, strict=True)])
         fitted.transfers[name] = weights(own_signs, own.real.to_numpy())
     found = model_forecasts(rows[rows.metric.isin(LINKED)], fitted)
-    return fitted._replace(transfer_doubts=added_doubts(found, MISSED_OF_MODELS))
+    fitted = fitted._replace(transfer_doubts=added_doubts(found, MISSED_OF_MODELS))
+    return fit_crowds(many, fitted, "model_crowds", model_forecasts)
 
 
 def fit_shared(kernels: pd.DataFrame, models: pd.DataFrame, fitted: Calibration) -> Calibration:
     """What kernels and models have in common."""
     found = pd.concat([kernel_forecasts(kernels, fitted), model_forecasts(models, fitted)])
-    found = found[found.metric == found.leading]
+    found = found[(found.metric == found.leading) & (found.kind != "many")]
     dependence = np.quantile(abs(found.level - found.now) / found.spread, 0.9)
     found = found.assign(error=(found.real - found.fall) / (found.further + found.less))
     pairs = found.pivot_table("error", ["task", "pilot"], "family").corr("spearman").to_numpy()
@@ -254,8 +304,9 @@ def report(kernels: pd.DataFrame, models: pd.DataFrame, fitted: Calibration) -> 
         start = fitted._replace(**changes)
         return cross_validated(rows, lambda r: fit_kernels(r, start, (*changes,)), kernel_forecasts)
 
-    def of_models(signs: dict) -> pd.DataFrame:
-        return cross_validated(models, lambda r: fit_models(r, fitted, signs), model_forecasts)
+    def of_models(signs: dict = SIGNS, **changes) -> pd.DataFrame:
+        start = fitted._replace(**changes)
+        return cross_validated(models, lambda r: fit_models(r, start, signs), model_forecasts)
 
     def leading(variants: dict[str, pd.DataFrame]) -> pd.DataFrame:
         found = pd.concat(variants, names=["variant", "row"]).reset_index()
@@ -264,14 +315,19 @@ def report(kernels: pd.DataFrame, models: pd.DataFrame, fitted: Calibration) -> 
     variants = {
         "whole": of_kernels(),
         "no tempering": of_kernels(tempering=None),
-        "own line only": of_kernels(links=dict.fromkeys(LINKED, (1, 0, 0)), mistakes=0),
-        "no line": of_kernels(mistakes=1e9),
+        "own line only": of_kernels(links=dict.fromkeys(LINKED, (1, 0, 0)), mistakes=0, crowded=0),
+        "no line": of_kernels(mistakes=1e9, crowded=0),
         "lines trusted": of_kernels(mistakes=0),
+        "no crowds": of_kernels(crowded=0),
         "no flattery": of_kernels(flattery=0),
     }
     show("Kernels, by metric", variants["whole"], "metric", "kind")
     show("Kernels, in the leading metric", leading(variants), "kind", "variant")
-    variants = {"whole": of_models(SIGNS), "slope": of_models(dict.fromkeys(SIGNS, ("slope",)))}
+    variants = {
+        "whole": of_models(),
+        "slope": of_models(dict.fromkeys(SIGNS, ("slope",))),
+        "no crowds": of_models(crowded=0),
+    }
     show("Models, by metric", variants["whole"], "metric", "kind")
     show("Models, in the leading metric", leading(variants), "kind", "family", "variant")
 
@@ -279,8 +335,8 @@ def report(kernels: pd.DataFrame, models: pd.DataFrame, fitted: Calibration) -> 
 def refit(
     kernels: pd.DataFrame, models: pd.DataFrame, start: Calibration, lcdb: Path
 ) -> Calibration:
-    fitted = fit_shared(kernels, models, fit_models(models, fit_kernels(kernels, start)))
-    return fitted._replace(decays=fit_decays(lcdb))
+    start = start._replace(decays=fit_decays(lcdb))
+    return fit_shared(kernels, models, fit_models(models, fit_kernels(kernels, start)))
 
 
 def as_json(fitted: Calibration) -> str:

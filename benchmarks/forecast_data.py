@@ -70,6 +70,11 @@ def embedded(source: str, cache: Path) -> tuple[np.ndarray, np.ndarray]:
 def _texts(source: str) -> list[tuple[str, str | int]]:
     """WordNet's entries by lexicographer's file, Debian's packages by section, and so on."""
     rng = np.random.default_rng(0)
+    if source == "hypernyms":
+        nouns = (WORDNET / "data.noun").read_text()
+        found = pd.DataFrame(re.findall(r" @i? (\d+) .*?\| ([^;\n]+)", nouns))
+        found = found[found[0].isin(found[0].value_counts(sort=False).nlargest(400).index)]
+        return [*found.sample(EMBEDDED, random_state=0)[[1, 0]].itertuples(index=False)]
     if source in ("definitions", "words"):
         texts = ((WORDNET / f"data.{part}").read_text() for part in ("noun", "verb", "adj", "adv"))
         lines = [line for text in texts for line in text.splitlines() if "|" in line]
@@ -80,9 +85,12 @@ def _texts(source: str) -> list[tuple[str, str | int]]:
     if source == "packages":
         listed = _output("apt-cache", "dumpavail")
         found = re.findall(r"^Description: ([^\n]+).*?^Section: (\S+)", listed, re.M | re.S)
-    elif source == "verses":
-        verses = re.findall(r"^(\d?\D+)\S+ (.+)\n", _output("bible", "-f", "Ge1:1-Re22:21"), re.M)
-        found = [(text, book) for book, text in verses]
+    elif source in ("verses", "chapters"):
+        bible = _output("bible", "-f", "Ge1:1-Re22:21")
+        verses = re.findall(r"^(\d?\D+)(\d+)\S+ (.+)\n", bible, re.M)
+        if source == "chapters":
+            verses = [(book + chapter, 0, text) for book, chapter, text in verses[:EMBEDDED]]
+        found = [(text, label) for label, _, text in verses]
     else:
         files = sorted(path.with_suffix("") for path in FORTUNES.glob("*.dat"))
         found = [(v, path.name) for path in files for v in path.read_text().split("\n%\n")]

@@ -1,6 +1,5 @@
 """What the pilots of the design tasks measure, beside what real fits did. Every fit is kept."""
 
-import itertools
 import pickle
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -26,7 +25,7 @@ from sdrm._ridge.dataset import Dataset, prepare
 from sdrm._ridge.kernels import Linear
 from sdrm._ridge.predictor import fit_ridge
 
-PILOTS = {"table": 1, "rare": 2, "embedding": 3, "kernel": 2, "small": 3}
+PILOTS = {"table": 1, "rare": 2, "embedding": 3, "kernel": 2, "small": 3, "many": 2}
 # Named kernels are also fitted at these multiples of their trace.
 RIDGES = np.array([1e-6, 1e-4])
 FLATTERIES = np.array([0, 1, 1.5, 2, 2.5, 3, 4])
@@ -63,7 +62,9 @@ def kept(path: Path, compute: Callable, *arguments):
 
 
 def design(folder: Path) -> Iterator[Task]:
-    return itertools.chain(tasks.tables(tasks.DESIGN), tasks.embeddings(False, folder))
+    yield from tasks.tables(tasks.DESIGN)
+    yield from tasks.embeddings(False, folder)
+    yield from tasks.many_classes(False, folder)
 
 
 def coded(y: np.ndarray, classes: bool) -> np.ndarray:
@@ -103,7 +104,8 @@ def kernel_pilots(folder: Path) -> Iterator[tuple[Task, int, KernelPilot, list[t
         auto = task.kernel == "auto"
         for at in range(PILOTS[task.kind]):
             pilot = kept(folder / f"pilot|{task.name}|{at}.pkl", kernel_pilot, task, at)
-            ridges = {at * auto: None} | ({} if auto else {each: each for each in RIDGES})
+            fixed = [] if auto or task.kind == "many" else RIDGES
+            ridges = {at * auto: None} | {each: each for each in fixed}
             paths = {folder / f"outputs|{task.name}|{key}.pkl": v for key, v in ridges.items()}
             truths = [kept(k, kernel_truth, task, pilot, v) for k, v in paths.items()]
             yield task, at, pilot, truths
@@ -181,7 +183,7 @@ def model_table(folder: Path) -> pd.DataFrame:
         for name, (model, x) in tasks.models(task).items():
             family, stem = name.partition(",")[0], f"{task.name}|{name}"
             truth = kept(folder / f"truth|{stem}.pkl", real_losses, task, model, x)
-            for at in range(1 if family == "other" or task.kind == "embedding" else 2):
+            for at in range(1 if family == "other" or task.kind in ("embedding", "many") else 2):
                 pilot = kept(folder / f"fits|{stem}|{at}.pkl", model_pilot, task, model, x, at)
                 about = _about(task) | {"family": family, "pilot": at}
                 rows += [about | row for row in model_rows(pilot, truth)]

@@ -44,7 +44,7 @@ class Case(NamedTuple):
 
 def real_cases(folder: Path) -> Iterator[Case]:
     for task, _, pilot, truths in kernel_pilots(folder):
-        if task.kind != "rare":
+        if task.kind not in ("rare", "many"):
             kind, ridges = ("tables", []) if task.kind == "table" else ("named", RIDGES)
             yield Case.of(kind, pilot, np.array(ridges), log_errors(truths))
 

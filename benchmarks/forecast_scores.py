@@ -82,7 +82,8 @@ def scored(task: Task, name: str, x, options: dict, folder: Path, pilots: int) -
 
 
 def run(folder: Path, pilots: int) -> Iterator[dict]:
-    for task in itertools.chain(tasks.tables(tasks.UNSEEN), tasks.embeddings(True, folder)):
+    others = tasks.embeddings(True, folder), tasks.many_classes(True, folder)
+    for task in itertools.chain(tasks.tables(tasks.UNSEEN), *others):
         own, more = {"kernel": task.kernel, "intercept": True}, task.kind == "embedding"
         yield from scored(task, f"kernel {task.kernel}", task.x, own, folder, pilots + more)
         for name, (model, x) in tasks.models(task).items():

@@ -74,7 +74,7 @@ class Task(NamedTuple):
 
     name: str
     source: str
-    kind: str  # "table", "rare", "embedding", "kernel" or "small"
+    kind: str  # "table", "rare", "embedding", "kernel", "small" or "many"
     x: pd.DataFrame | np.ndarray
     y: np.ndarray
     classes: bool
@@ -164,9 +164,53 @@ def embeddings(unseen: bool, cache: Path) -> Iterator[Task]:
     yield task("letter", "letter features", features(x, 256), labels)
 
 
+def many_classes(unseen: bool, cache: Path) -> Iterator[Task]:
+    """So many that a pilot has a few rows of each, and none of some."""
+    rng = np.random.default_rng(unseen)
+
+    def tasks(source: str, x: np.ndarray, y: np.ndarray, *kernels: str) -> Iterator[Task]:
+        for kernel in kernels:
+            yield Task(f"{source}, {kernel}", source, "many", x.astype(float), y, True, kernel)
+
+    def pairs(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, y = rng.integers(len(y), size=(LEAST_ROWS, 2)), pd.factorize(y)[0]
+        return x[rows].reshape(LEAST_ROWS, -1), y[rows] @ [y.max() + 1, 1]
+
+    def clusters(count: int, dim: int, noise: float, skew: float, *kernels: str) -> Iterator[Task]:
+        """The unseen ones have unequal axes, and noise with heavy tails."""
+        shares = np.arange(1, count + 1) ** -float(skew)
+        y = rng.choice(count, LEAST_ROWS, p=shares / shares.sum())
+        x = noise * rng.standard_t(5 if unseen else 1e6, (LEAST_ROWS, dim))
+        x += rng.normal(size=(count, dim))[y] * np.linspace(1 + unseen / 2, 1 - unseen / 2, dim)
+        return tasks(f"{count} clusters in {dim} dimensions", x, y, *kernels)
+
+    if unseen:
+        yield from tasks("chapters", *embedded("chapters", cache), "linear", "rbf")
+        yield from tasks("optdigits pairs", *pairs(*keel("optdigits")), "linear", "rbf")
+        yield from clusters(400, 24, 0.8, 0, "rbf", "auto")
+        yield from clusters(150, 96, 1.6, 0.3, "linear", "laplace")
+        yield from clusters(700, 12, 0.4, 0.8, "rbf", "laplace")
+        return
+    yield from tasks("hypernyms", *embedded("hypernyms", cache), "linear", "rbf")
+    x, labels = keel("letter")
+    yield from tasks("letter pairs", *pairs(x[labels < "S"], labels[labels < "S"]), "rbf")
+    yield from tasks("pen pairs", *pairs(*keel("penbased")), "linear", "laplace")
+    x, labels = embedded("garments", cache)
+    yield from tasks("garment pairs", *pairs(x[:, ::4], labels), "linear", "rbf")
+    yield from clusters(100, 64, 1.8, 0, "linear", "rbf")
+    yield from clusters(200, 16, 0.9, 0, "rbf", "auto")
+    yield from clusters(300, 8, 0.5, 0, "rbf")
+    yield from clusters(300, 48, 1.2, 0, "linear", "laplace")
+    yield from clusters(500, 32, 1.1, 1, "linear", "rbf")
+
+
 def models(task: Task) -> dict[str, tuple]:
     """By family and variant, a model and the rows that it takes. Their encoding sees no target."""
-    if task.kind in ("kernel", "small"):
+    if task.kind == "many" and task.kernel == "rbf":
+        probe = linear_model.LogisticRegression(C=10 / task.x.var(axis=0).sum(), max_iter=200)
+        forest = ensemble.RandomForestClassifier(40, min_samples_leaf=2)
+        return {"linear": (probe, task.x), "forest": (forest, task.x)}
+    if task.kind in ("kernel", "small", "many"):
         return {}
     if task.kind == "embedding":
         probe = functools.partial(linear_model.LogisticRegression, max_iter=200)

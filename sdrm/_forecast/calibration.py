@@ -46,11 +46,14 @@ class Calibration(NamedTuple):
         links: For each metric of a kernel, the weights of `links.Line.signs`.
         mistakes: With so many in the pilot, those slopes count half, and a slope of 1 the rest.
         link_doubts: The weights of `links.Line.causes`, in what a metric adds to the band.
+        crowded: At so many `crowds.rows_per_pair`, the classes count as half crowded.
+        kernel_crowds: For each metric of a kernel, the constants of `crowds.Crowd`.
         families: For each family of models, the weights of `trends.Signs`.
         family_doubts: The shares by which its real fall may be larger and smaller, and the weight
             of the slope's noise.
         transfers: For each metric of a model, the weights of `trends.Trend.signs`.
         transfer_doubts: The weights of `trends.Trend.causes`.
+        model_crowds: For each metric of a model, the constants of `crowds.Crowd`.
         decays: For each family, how fast the curve's slope dies away, in log rows.
         shared: The correlation between two models' misses, from the same rows.
     """
@@ -63,10 +66,13 @@ class Calibration(NamedTuple):
     links: dict[str, list[float]]
     mistakes: float
     link_doubts: list[float]
+    crowded: float
+    kernel_crowds: dict[str, list[float]]
     families: dict[str, list[float]]
     family_doubts: dict[str, list[float]]
     transfers: dict[str, list[float]]
     transfer_doubts: list[float]
+    model_crowds: dict[str, list[float]]
     decays: dict[str, float]
     shared: float
 

@@ -91,6 +91,8 @@ class RidgeCurve(AbstractCurve):
 
     Attributes:
         level: The value at no change.
+        rise: The factor on `slope` and `doubt` where the error is above the pilot's.
+        theory: The share of `slope` that carries the theory's doubts.
         doubt: By how much `slope` may be steeper, and shallower.
         blur: By how much the fall may be wrong besides, however small it is.
         skill: The change at which the fit is no better than guessing.
@@ -100,6 +102,8 @@ class RidgeCurve(AbstractCurve):
 
     level: AnyArray
     slope: AnyArray
+    rise: AnyArray
+    theory: AnyArray
     doubt: AnyArray
     blur: AnyArray
     skill: AnyArray
@@ -120,16 +124,19 @@ class RidgeCurve(AbstractCurve):
             tuned = log_error(best, (surface, rows, width))
             excess = xp.where(ridge > best, 1, -1) * xp.maximum(change.value - tuned, 0)
             added = xp.interp(excess, *self.detuned)
-        value = self.level + self.slope * tuned
+        rise = xp.where(tuned > 0, self.rise, 1)
+        slope = rise * self.slope
+        value = self.level + slope * tuned
         if self.detuned is not None:
             # With fewer rows the line bends, to meet guessing where the squared error does.
-            gap = self.chance - self.level - self.slope * self.skill
+            gap = self.chance - self.level - slope * self.skill
             bent = xp.clip(tuned / self.skill, 0, 1) ** 2 * xp.maximum(gap, 0)
             value = xp.minimum(value + bent, self.chance) + added
-        moved = xp.where(xp.isinf(tuned), 0, xp.minimum(tuned, self.skill))
+        moved = rise * xp.where(xp.isinf(tuned), 0, xp.minimum(tuned, self.skill))
         reach = xp.clip(xp.log(rows / self.pilot_rows) / np.log(MULTIPLE), -1, 1)
         own = [(doubt * moved) ** 2 + (self.blur * reach) ** 2 for doubt in self.doubt]
-        down, up = (self.slope**2 * side + xp.minimum(added, 1) ** 2 / 4 for side in change[1:3])
+        carried = (self.theory * slope) ** 2
+        down, up = (carried * side + xp.minimum(added, 1) ** 2 / 4 for side in change[1:3])
         return question, Change(value, down, up, change.concerns, *own)
 
     def solves(self, question: Question) -> int:

@@ -139,7 +139,8 @@ def _of_kernel(
     advance(3, 3)
     name = f"the {type(data.kernel).__name__} kernel"
     recipe = recipe._replace(preparation=preparation, intercept=intercept, name=name, link=link)
-    loo, curves = found.pilot.error.min() * unit**2, ridge_curves(surface, lines, CALIBRATION)
+    loo = found.pilot.error.min() * unit**2
+    curves = ridge_curves(surface, slopes, lines, CALIBRATION)
     return _assembled(intake, as_jax(data.kernel), loo, notes, intake.report + said, recipe, curves)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdrm._forecast.calibration import Calibration
+from sdrm._forecast.crowds import Crowd, rows_per_pair
 from sdrm._forecast.curves import RidgeCurve
 from sdrm._forecast.held_out import Groups, deal, group_sums, hold_out
 from sdrm._forecast.measurement import Measurement
@@ -30,6 +31,8 @@ from sdrm._ridge.path import RidgePath
 # The pilot's fits that are read: their log squared error over the best, negative at less ridge.
 _EXCESSES = np.array([-0.8, -0.3, -0.15, -0.05, 0, 0.05, 0.15, 0.3, 0.8])
 _PARTS, _STEEPEST, _FAR = np.array([1, 2, 4]), 5, 100.0
+# A smaller fall of the squared error is too unsure to divide by.
+_LEAST_FALL = 0.01
 
 
 class Line(NamedTuple):
@@ -39,6 +42,7 @@ class Line(NamedTuple):
         slopes: Its own, and that of the smooth loss.
         noise: The standard error of its own.
         signal: Whether the fit clearly tells the classes apart.
+        recent: The fall of the smooth loss from half the pilot to the whole, for `Crowd`.
     """
 
     level: float
@@ -48,15 +52,30 @@ class Line(NamedTuple):
     noise: float = 0
     signal: bool = True
     detuned: np.ndarray | None = None
+    recent: float = 0
+    rows_per_pair: float = np.inf
 
     def signs(self, trust: float) -> np.ndarray:
         """Both slopes; and the smooth one again, as far as this loss beats guessing."""
-        own, smooth = 1 + trust * (np.array(self.slopes) - 1)
+        own, smooth = 1 + trust * (np.minimum(self.slopes, _STEEPEST) - 1)
         return np.array([own, smooth, smooth * beaten(self.level, self.chance)])
 
     def causes(self, slope: float, weight: float, scarcity: float) -> np.ndarray:
         """Of doubt: the slope, its own line's noise at that `weight`, and the few mistakes."""
         return np.array([slope, weight * self.noise, min(np.sum(self.influence**2) + scarcity, 1)])
+
+    def crowd(self, name: str, fitted: Calibration) -> Crowd:
+        return Crowd.of(self.rows_per_pair, fitted.crowded, fitted.kernel_crowds.get(name))
+
+
+class Slope(NamedTuple):
+    """As in `RidgeCurve`."""
+
+    slope: float = 1
+    rise: float = 1
+    theory: float = 1
+    doubt: tuple[float, float] = (0, 0)
+    blur: float = 0
 
 
 def number_lines(
@@ -94,7 +113,7 @@ def class_lines(
     readings = {name: [] for name in OF_CLASSES}
     for outputs in (Outputs.of(each, link) for each in values):
         for name, found_so_far in readings.items():
-            found_so_far.append(read(name, outputs, truth))
+            found_so_far.append(read(name, outputs, truth, held_out=True))
 
     # What the theory's slope lacks is already in its tempered fall, and must not count twice.
     centred = (changes - changes.mean()) * max(slopes.measured / max(slopes.expected, 1e-6), 1)
@@ -108,35 +127,37 @@ def class_lines(
             logs[middle],
             np.log(guessed(name, truth).loss),
             influences[middle],
-            (float(np.clip(weights @ logs[points], 0, _STEEPEST)), 0),
+            (max(float(weights @ logs[points]), 0), 0),
             min(float(np.linalg.norm(weights @ influences[points])), _STEEPEST),
             signal,
             # Past the pilot's fits, a metric follows the squared error.
             np.array([[-_FAR, *excess[fits], _FAR], [added[0] + _FAR, *added, added[-1] + _FAR]]),
         )
-    smooth = lines["log_loss"].slopes[0]
-    return {k: v._replace(slopes=(v.slopes[0], smooth)) for k, v in lines.items()}, link
+    smooth, losses = lines["log_loss"].slopes[0], [each.loss for each in readings["log_loss"]]
+    shared = {
+        "recent": max(np.log(losses[-2] / losses[middle]), 0),
+        "rows_per_pair": rows_per_pair(truth),
+    }
+    return {k: v._replace(slopes=(v.slopes[0], smooth), **shared) for k, v in lines.items()}, link
 
 
-def slopes_of(lines: dict[str, Line], fitted: Calibration) -> dict[str, tuple]:
-    """Each loss's slope, doubt and blur, as in `RidgeCurve`. With no signal, the slope is zero."""
-    found, scarcity = {}, scarcity_of(lines)
-    for name, line in lines.items():
-        if name not in fitted.links:
-            found[name] = 1, np.zeros(2), 0
-            continue
-        slope, measured = (
-            float(line.signs(each) @ fitted.links[name])
-            for each in (trust_at(scarcity, fitted.mistakes), 1)
-        )
-        share, noise, blur = (
-            line.causes(slope, fitted.links[name][0], scarcity) * fitted.link_doubts
-        )
-        slope *= line.signal
-        # The band still reaches to the line that was measured.
-        reach = np.maximum([measured - slope, slope - measured], 0)
-        found[name] = slope, np.hypot(np.hypot(share, noise), reach), blur
-    return found
+def slope_of(lines: dict[str, Line], name: str, fall: float, fitted: Calibration) -> Slope:
+    """Given the squared error's tempered `fall`. With no signal, the slope is zero."""
+    if name not in fitted.links:
+        return Slope()
+    line, weights, scarcity = lines[name], fitted.links[name], scarcity_of(lines)
+    crowd, trust = line.crowd(name, fitted), trust_at(scarcity, fitted.mistakes)
+    slope, measured = (
+        crowd.fall(line.signs(each) @ weights, line.recent / max(fall, _LEAST_FALL))
+        for each in (trust, 1)
+    )
+    share, noise, blur = line.causes(slope, weights[0], scarcity) * fitted.link_doubts
+    sides = crowd.sides(np.hypot(share, noise), slope)
+    slope *= line.signal
+    rise = 1 + crowd.share * (line.slopes[0] / slope - 1) if slope else 1
+    # The band still reaches to the line that was measured.
+    reach = np.maximum([measured - slope, slope - measured], 0)
+    return Slope(slope, rise, 1 - crowd.share, tuple(np.hypot(sides, reach)), blur)
 
 
 def scarcity_of(lines: dict[str, Line]) -> float:
@@ -150,15 +171,16 @@ def trust_at(scarcity: float, mistakes: float) -> float:
 
 
 def ridge_curves(
-    surface: Surface, lines: dict[str, Line], fitted: Calibration
+    surface: Surface, slopes: Slopes, lines: dict[str, Line], fitted: Calibration
 ) -> dict[str, RidgeCurve]:
-    """The curve of each loss."""
+    """The curve of each loss, on the tempered surface."""
     curves, skill = {}, max(-lines["r2"].level, 1e-3)
-    for name, (slope, doubt, blur) in slopes_of(lines, fitted).items():
-        line = lines[name]
+    for name, line in lines.items():
+        slope = slope_of(lines, name, slopes.fall * float(surface.gain_factor), fitted)
         level = line.level if line.signal else line.chance
-        shared = surface.pilot_rows, line.chance, 0 if name in SHARES else np.inf, line.influence
-        numbers = (np.asarray(each, float) for each in (*shared, level, slope, doubt, blur, skill))
+        influence = line.crowd(name, fitted).widened(line.influence)
+        shared = surface.pilot_rows, line.chance, 0 if name in SHARES else np.inf, influence
+        numbers = (np.asarray(each, float) for each in (*shared, level, *slope, skill))
         curves[name] = RidgeCurve(*numbers, surface=surface, detuned=line.detuned)
     return curves
 

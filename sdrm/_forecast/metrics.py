@@ -102,15 +102,30 @@ def fit_link(outputs: np.ndarray, truth: np.ndarray, repeats: float = 1) -> tupl
     return float(power), float(softness)
 
 
-def read(name: str, outputs: Outputs, y: np.ndarray, sought: np.ndarray | None = None) -> Reading:
-    """The loss of that name. For classes, `y` is true where a row belongs."""
+def read(
+    name: str,
+    outputs: Outputs,
+    y: np.ndarray,
+    sought: np.ndarray | None = None,
+    *,
+    held_out: bool = False,
+) -> Reading:
+    """The loss of that name. For classes, `y` is true where a row belongs.
+
+    With `held_out`, these are the pilot's rows, whose fits lacked them.
+    """
     if name in _SCORES:
+        counts = y.sum(axis=0)
+        if name == "balanced_accuracy":
+            sought = np.flatnonzero(counts)
+        elif sought is None:
+            sought = positives(counts / len(y))
         found = [
-            _SCORES[name](outputs.values[:, at], outputs.predicted == at, y[:, at])
-            for at in (positives(y.mean(axis=0)) if sought is None else sought)
+            _SCORES[name](outputs.values[:, at], outputs.predicted == at, y[:, at]) for at in sought
         ]
-        scores, rises = zip(*found, strict=True)
-        loss, parts = 1 - float(np.mean(scores)), -np.mean(rises, axis=0)
+        weights = _class_weights(counts[sought]) if held_out else None
+        score, rises = (np.average(each, 0, weights) for each in zip(*found, strict=True))
+        loss, parts = 1 - float(score), -rises
     else:
         loss, parts = _LOSSES[name](outputs, y)
     # A pilot with no mistake does not show that there are none.
@@ -147,6 +162,15 @@ def leading_metric(shares: np.ndarray) -> Metric:
     return "average_precision" if few and is_rare(shares).any() else "error_rate"
 
 
+def _class_weights(counts: np.ndarray) -> np.ndarray:
+    """A held-out row's class is a row short. Counting the larger classes more undoes that bias.
+
+    It does so exactly if the classes' shares follow a gamma law, whose shape is estimated.
+    """
+    shape = counts.mean() ** 2 / max(counts.var() - counts.mean(), 1e-9)
+    return counts / (counts + max(min(shape - 1, len(counts) - 2), 0))
+
+
 def _mean(losses: np.ndarray) -> tuple[float, np.ndarray]:
     return float(losses.mean()), (losses - losses.mean()) / len(losses)
 
@@ -160,11 +184,9 @@ def _unexplained(outputs: Outputs, y: np.ndarray) -> tuple[float, np.ndarray]:
     return error / spread, (parts - error * total / spread) / spread
 
 
-def _missed_recall(outputs: Outputs, y: np.ndarray) -> tuple[float, np.ndarray]:
-    labels, counts = y.argmax(axis=1), y.sum(axis=0)
-    wrong, weights = outputs.predicted != labels, 1 / counts[labels] / np.count_nonzero(counts)
-    rates = np.bincount(labels, wrong)[labels] / counts[labels]
-    return float(weights @ wrong), weights * (wrong - rates)
+def _recall(_: np.ndarray, called: np.ndarray, member: np.ndarray) -> tuple[float, np.ndarray]:
+    score = called[member].mean()
+    return float(score), member * (called - score) / member.sum()
 
 
 def _area(values: np.ndarray, _: np.ndarray, member: np.ndarray) -> tuple[float, np.ndarray]:
@@ -204,7 +226,6 @@ _LOSSES: dict[str, Callable[[Outputs, np.ndarray], tuple[float, np.ndarray]]] = 
     "absolute_error": lambda out, y: _mean(abs(out.values - y).sum(axis=1)),
     "error_rate": lambda out, y: _mean(1.0 * (out.predicted != y.argmax(axis=1))),
     "log_loss": lambda out, y: _mean(-np.log(out.chances[y].clip(np.finfo(float).eps))),
-    "balanced_accuracy": _missed_recall,
 }
 # Of one class against the rest.
-_SCORES = {"auc": _area, "average_precision": _precision, "f1": _f1}
+_SCORES = {"auc": _area, "average_precision": _precision, "f1": _f1, "balanced_accuracy": _recall}

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from sdrm._forecast.calibration import MULTIPLE, Calibration
+from sdrm._forecast.crowds import Crowd, rows_per_pair
 from sdrm._forecast.curves import ModelCurve
 from sdrm._forecast.held_out import Groups, group_sums
 from sdrm._forecast.metrics import (
@@ -90,13 +91,20 @@ class Trends(NamedTuple):
     signs: Signs
     losses: dict[str, Trend]
     signal: bool
+    rows_per_pair: float
+
+    def crowd(self, name: str, fitted: Calibration) -> Crowd:
+        constants = fitted.model_crowds.get("squared_error" if name == "r2" else name)
+        return Crowd.of(self.rows_per_pair, fitted.crowded, constants)
 
 
 def measure_trends(fits: Subsamples, y: np.ndarray, groups: Groups) -> Trends:
     """For classes, `y` is true where a row belongs."""
 
     def trend(name: str) -> Trend:
-        readings = [[read(name, outputs, y) for outputs in draws] for draws in fits.outputs]
+        readings = [
+            [read(name, each, y, held_out=True) for each in draws] for draws in fits.outputs
+        ]
         logs = np.log([np.mean([each.loss for each in draws]) for draws in readings])
         parts = [np.mean([each.influence for each in draws], axis=0) for draws in readings]
         parts = group_sums(np.array(parts), groups)
@@ -115,8 +123,8 @@ def measure_trends(fits: Subsamples, y: np.ndarray, groups: Groups) -> Trends:
     room = recent * np.sqrt(skill) / max(concentration(np.sum((whole.values - y) ** 2, axis=1)), 1)
     gap = max(1 - np.sqrt(seen / np.exp(squared.logs[0])), 0)
     signs = Signs(variance, gap, squared.slope, room, max(recent - variance, 0))
-    signal = has_signal(read("auc", whole, y), groups) if classes else bool(skill > 0)
-    return Trends(len(y), fits.sizes, signs, losses, signal)
+    signal = has_signal(read("auc", whole, y, held_out=True), groups) if classes else skill > 0
+    return Trends(len(y), fits.sizes, signs, losses, bool(signal), rows_per_pair(y))
 
 
 def falls(trends: Trends, family: str, fitted: Calibration) -> dict[str, tuple[float, ...]]:
@@ -131,7 +139,10 @@ def falls(trends: Trends, family: str, fitted: Calibration) -> dict[str, tuple[f
             fall = min(np.dot(fitted.transfers[name], trend.signs(squared)), most)
             causes = trend.causes(fall, fitted.transfers[name][-1])
             own = np.linalg.norm(causes * fitted.transfer_doubts)
-        found[name] = fall, *np.sqrt((np.array(sides) * fall) ** 2 + shared**2 + own**2)
+        band = np.sqrt((np.array(sides) * fall) ** 2 + shared**2 + own**2)
+        crowd = trends.crowd(name, fitted)
+        fall = crowd.fall(fall, trend.slope)
+        found[name] = fall, *crowd.sides(band, fall)
     return found
 
 
@@ -159,6 +170,7 @@ def model_curves(trends: Trends, family: str, fitted: Calibration) -> dict[str, 
             np.append(within, further * hope) ** 2,
             np.append(within, less * shape) ** 2,
         )
-        numbers = trends.rows, trend.chance, 0 if name in SHARES else np.inf, trend.influence, table
+        influence = trends.crowd(name, fitted).widened(trend.influence)
+        numbers = trends.rows, trend.chance, 0 if name in SHARES else np.inf, influence, table
         curves[name] = ModelCurve(*(np.asarray(each, float) for each in numbers))
     return curves
