@@ -3,7 +3,7 @@
     python benchmarks/forecast_scores.py --data DIR
 
 forecast_data.py says how to get the data. DIR keeps the results, so a run resumes; a whole one
-takes about 25 minutes on one core. Forecasts are from 1,000 rows to 8,000, by the public calls.
+takes about 35 minutes on one core. Forecasts are from 1,000 rows to 8,000, by the public calls.
 """
 
 import argparse
@@ -22,11 +22,12 @@ from sklearn import metrics
 from sklearn.base import clone
 
 import sdrm
+from sdrm._forecast.subsamples import seeded
 
 
 def loss(task: Task, model, x, rows: np.ndarray) -> float:
     """That of a real fit on the last rows, by scikit-learn's own metrics."""
-    model = clone(model).fit(getattr(x, "iloc", x)[rows], task.y[rows])
+    model = seeded(model, 0).fit(getattr(x, "iloc", x)[rows], task.y[rows])
     x, y = x[LARGE:], task.y[LARGE:]
     if task.kind == "rare":
         return 1 - metrics.average_precision_score(y, model.predict_proba(x)[:, 1])
