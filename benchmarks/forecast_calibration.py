@@ -2,8 +2,8 @@
 
     python benchmarks/forecast_calibration.py --data DIR --lcdb FILE [--write]
 
-forecast_data.py says how to get the tasks. DIR keeps every fit, which take 70 minutes on one core
-the first time; the rest takes 10. FILE has the mean error rates of LCDB 1.1 (arXiv:2505.15657,
+forecast_data.py says how to get the tasks. DIR keeps every fit, which take 80 minutes on one core
+the first time; the rest takes 25. FILE has the mean error rates of LCDB 1.1 (arXiv:2505.15657,
 CC BY 4.0): a row for each data set and `learner`, and a column for each size. They fix how the
 curves flatten.
 

@@ -148,7 +148,7 @@ def slope_of(lines: dict[str, Line], name: str, fall: float, fitted: Calibration
     line, weights, scarcity = lines[name], fitted.links[name], scarcity_of(lines)
     crowd, trust = line.crowd(name, fitted), trust_at(scarcity, fitted.mistakes)
     slope, measured = (
-        crowd.fall(line.signs(each) @ weights, line.recent / max(fall, _LEAST_FALL))
+        crowd.fall(float(line.signs(each) @ weights), line.recent / max(fall, _LEAST_FALL))
         for each in (trust, 1)
     )
     share, noise, blur = line.causes(slope, weights[0], scarcity) * fitted.link_doubts
