@@ -144,20 +144,20 @@ def fit_kernels(rows: pd.DataFrame, fitted: Calibration, fixed: tuple = ()) -> C
     fitted = fit_links(usual, fitted._replace(kernel_crowds={}), fixed)
     doubts = added_doubts(kernel_forecasts(usual, fitted), MISSED_OF_KERNELS)
     fitted = fitted._replace(link_doubts=doubts)
+    if "crowded" not in fixed:
+        fitted = fit_crowding(rows[rows.metric == "error_rate"], fitted)
+    return fit_crowds(rows[rows.metric.isin(OF_CLASSES)], fitted, "kernel_crowds", kernel_forecasts)
 
-    def crowded_at(half: float, names: tuple) -> Calibration:
-        start = fitted._replace(crowded=half)
-        return fit_crowds(rows[rows.metric.isin(names)], start, "kernel_crowds", kernel_forecasts)
 
-    def loss(half: float) -> float:
-        own = rows[rows.metric == "error_rate"]
-        real, fall = columns(
-            kernel_forecasts(own, crowded_at(half, ("error_rate",))), "real", "fall"
-        )
+def fit_crowding(rows: pd.DataFrame, fitted: Calibration) -> Calibration:
+    """Where classes begin to count as crowded, by how well kernels are then forecast."""
+
+    def loss(start: Calibration) -> float:
+        tried = fit_crowds(rows, start, "kernel_crowds", kernel_forecasts)
+        real, fall = columns(kernel_forecasts(rows, tried), "real", "fall")
         return miss(real - fall, real)
 
-    half = fitted.crowded if "crowded" in fixed else min((0.1, 0.2, 0.4, 0.8), key=loss)
-    return crowded_at(half, OF_CLASSES)
+    return min((fitted._replace(crowded=each) for each in (0.1, 0.2, 0.4, 0.8)), key=loss)
 
 
 def fit_crowds(
@@ -216,18 +216,16 @@ def model_forecasts(rows: pd.DataFrame, fitted: Calibration) -> pd.DataFrame:
         fall, *band = trends.falls(each._replace(losses=losses), family, fitted)[name]
         causes = losses[name].causes(fall, fitted.transfers.get(name, [0])[-1])
         # The largest fits have four fifths of the pilot.
-        first, whole = np.expm1(
-            -fitted.decays[family] * np.log([each.sizes[0] / each.rows, MULTIPLE])
-        )
-        found.append((fall, *band, losses[name].logs[0] + fall * first / whole, causes))
+        first = trends.share_of_fall(np.log(each.sizes[0] / each.rows), fitted.decays[family])
+        found.append((fall, *band, losses[name].logs[0] + fall * first, causes))
     names = ["fall", "further", "less", "level", "causes"]
     return rows.assign(**pd.DataFrame(found, rows.index, names))
 
 
 def fit_models(rows: pd.DataFrame, fitted: Calibration, signs: dict = SIGNS) -> Calibration:
     fitted = fitted._replace(families={}, family_doubts={}, transfers={}, transfer_doubts=[0, 0, 0])
-    fitted, many, rows = fitted._replace(model_crowds={}), rows, rows[rows.kind != "many"]
-    squared = rows[rows.metric == "squared_error"]
+    fitted, usual = fitted._replace(model_crowds={}), rows[rows.kind != "many"]
+    squared = usual[usual.metric == "squared_error"]
     for family, names in signs.items():
         # A model of no known family may be like any of them.
         own = squared[(squared.family == family) | (family == "other")]
@@ -242,13 +240,13 @@ def fit_models(rows: pd.DataFrame, fitted: Calibration, signs: dict = SIGNS) -> 
 
         fitted.family_doubts[family] = solve(band, [0.5, 0.5, 1])
     for name in LINKED:
-        own = rows[rows.metric == name]
+        own = usual[usual.metric == name]
         falls = model_forecasts(own.assign(metric="squared_error"), fitted).fall
         own_signs = np.array([t.signs(fall) for t, fall in zip(own.trend, falls, strict=True)])
         fitted.transfers[name] = weights(own_signs, own.real.to_numpy())
-    found = model_forecasts(rows[rows.metric.isin(LINKED)], fitted)
+    found = model_forecasts(usual[usual.metric.isin(LINKED)], fitted)
     fitted = fitted._replace(transfer_doubts=added_doubts(found, MISSED_OF_MODELS))
-    return fit_crowds(many, fitted, "model_crowds", model_forecasts)
+    return fit_crowds(rows, fitted, "model_crowds", model_forecasts)
 
 
 def fit_shared(kernels: pd.DataFrame, models: pd.DataFrame, fitted: Calibration) -> Calibration:
@@ -272,8 +270,8 @@ def fit_decays(path: Path) -> dict[str, float]:
         known, others = np.split(logs[:, :1] - logs[:, 1:], [1], axis=1)
 
         def loss(c: np.ndarray, known=known, others=others) -> float:
-            shape = np.expm1(-(c[0] + 1e-6) * np.log([MULTIPLE, *multiples]))
-            return miss(known * shape[1:] / shape[0] - others, 0 * known)
+            shares = trends.share_of_fall(np.log(multiples), c[0] + 1e-6)
+            return miss(known * shares - others, 0 * known)
 
         decays[family] = max(solve(loss, [0.3])[0], 0.01)
     return decays

@@ -146,14 +146,16 @@ def falls(trends: Trends, family: str, fitted: Calibration) -> dict[str, tuple[f
     return found
 
 
+def share_of_fall(log_multiples: np.ndarray, decay: float) -> np.ndarray:
+    """The fall at these logs of the rows over the pilot's, over that at `MULTIPLE`."""
+    return np.expm1(-decay * log_multiples) / np.expm1(-decay * np.log(MULTIPLE))
+
+
 def model_curves(trends: Trends, family: str, fitted: Calibration) -> dict[str, ModelCurve]:
     """The curve of each loss: as it was measured inside the pilot, and ever flatter outside."""
     inside, decay = np.log(np.append(trends.sizes, 1) / trends.rows), fitted.decays[family]
     knots, curves = np.append(inside[::-1], _LOG_MULTIPLES), {}
-    shape, first = (
-        np.expm1(-decay * at) / np.expm1(-decay * np.log(MULTIPLE))
-        for at in (_LOG_MULTIPLES, inside[0])
-    )
+    shape, first = share_of_fall(_LOG_MULTIPLES, decay), share_of_fall(inside[0], decay)
     # The hopeful end never flattens, so nothing is called out of reach for the shape's sake.
     hope = np.maximum(shape, _LOG_MULTIPLES / np.log(MULTIPLE))
     for name, (fall, further, less) in falls(trends, family, fitted).items():
